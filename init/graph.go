@@ -75,6 +75,7 @@ func (n node) services() ([]graph.Service, error) {
 		w.etcdMaintenance(),   // etcd-upkeep
 		w.caStore(),           // pki
 		w.memberReconciler(),  // steward
+		w.disposal(),          // disposal
 		w.configRollout(),     // rollout
 		w.caRotation(),        // rotator
 		w.scheduledBackups(),  // backups

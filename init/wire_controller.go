@@ -8,6 +8,7 @@ import (
 	"github.com/keelson-os/keelson/services/cluster/castore"
 	"github.com/keelson-os/keelson/services/cluster/configrollout"
 	"github.com/keelson-os/keelson/services/cluster/controller"
+	"github.com/keelson-os/keelson/services/cluster/disposal"
 	"github.com/keelson-os/keelson/services/cluster/etcd"
 	"github.com/keelson-os/keelson/services/cluster/etcd/maintenance"
 	"github.com/keelson-os/keelson/services/cluster/vip"
@@ -71,6 +72,16 @@ func (w *wiring) memberReconciler() graph.Service {
 		Etcd:              w.etcd.Member,
 		PKI:               w.castore.PKI,
 		Store:             w.controller.Store,
+	}.Service()
+}
+
+func (w *wiring) disposal() graph.Service {
+	return disposal.Disposer{
+		Identity:    w.identity.Identity,
+		MemberCache: w.membership.Cache,
+		Members:     w.controller.Store,
+		Config:      w.rollout.Store,
+		PKI:         w.castore.PKI,
 	}.Service()
 }
 

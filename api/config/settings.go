@@ -16,6 +16,9 @@ type Settings struct {
 	Time    Time   `json:"time,omitzero"`
 	// How to reach image registries, by the host and any port in image names. `"*"` stands for all of them.
 	Registries map[string]Registry `json:"registries,omitempty"`
+	// `true` ends a worker's membership when it is out of touch and its Node has been deleted, as after an autoscaler
+	// has deleted its machine. It never holds for a controller.
+	Disposable *bool `json:"disposable,omitempty"`
 	Host
 }
 

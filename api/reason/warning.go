@@ -23,6 +23,8 @@ const (
 	RotationHeldUp         Code = "RotationHeldUp"
 	RotationUnderWay       Code = "RotationUnderWay"
 	KubernetesCAExpiring   Code = "KubernetesCAExpiring"
+	GroupTokenEnding       Code = "GroupTokenEnding"
+	GroupTokenEnded        Code = "GroupTokenEnded"
 )
 
 // These codes warn about the scheduled backups of local volumes.
@@ -119,6 +121,18 @@ func clusterWarningCodes() []Entry {
 			Code:    KubernetesCAExpiring,
 			Meaning: "Kubernetes' CA expires soon.",
 			Advice:  `replace it with "keelson certs rotate kubernetes"`,
+		},
+		{
+			Code:    GroupTokenEnding,
+			Meaning: "The token with which a group's machines join expires soon, or is nearly used up.",
+			Advice: `give the group new user data from "keelson user-data --join"; if it needs none, ` +
+				`run "keelson tokens revoke ID --forget"`,
+		},
+		{
+			Code:    GroupTokenEnded,
+			Meaning: "A group's token has expired or is used up, or a revocation, rotation or restore has ended it.",
+			Advice: `give the group new user data from "keelson user-data --join"; if it needs none, ` +
+				`run "keelson tokens revoke ID --forget"`,
 		},
 	}
 }

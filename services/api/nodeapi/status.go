@@ -146,6 +146,7 @@ func (s *server) describeCluster(r report) {
 	r.warn(stateFileWarnings(view, errors.Is(err, fs.ErrNotExist))...)
 	r.warn(controllerWarnings(view)...)
 	r.warn(rotationWarnings(r.Rotation)...)
+	r.warn(tokenWarnings(view, time.Now())...)
 	if cas, ok := s.api.PKI.Peek(s.service); ok {
 		r.warn(caWarnings(cas[pki.Kubernetes].Certificate.NotAfter, time.Now())...)
 	}

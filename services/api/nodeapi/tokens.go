@@ -2,6 +2,7 @@ package nodeapi
 
 import (
 	"context"
+	"time"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -9,6 +10,7 @@ import (
 
 	"github.com/keelson-os/keelson/api/config"
 	nodev1 "github.com/keelson-os/keelson/api/node/v1"
+	"github.com/keelson-os/keelson/api/reason"
 	"github.com/keelson-os/keelson/api/token"
 	"github.com/keelson-os/keelson/base/pki"
 	"github.com/keelson-os/keelson/services/cluster/membership"
@@ -49,8 +51,14 @@ func (c clusterServer) CreateToken(
 		return nil, c.unavailable(addressService)
 	}
 	controllers = joinAddresses(c.assignment().Names.Endpoint, controllers)
-	ttl, uses := request.GetTtl().AsDuration(), int(request.GetUses())
-	created, secret, err := store.CreateToken(ctx, c.caller(ctx).ID, request.GetRoles(), request.GetGroup(), ttl, uses)
+	created, secret, err := store.CreateToken(ctx, membership.TokenRequest{
+		Creator: c.caller(ctx).ID,
+		Roles:   request.GetRoles(),
+		Group:   request.GetGroup(),
+		TTL:     request.GetTtl().AsDuration(),
+		Uses:    int(request.GetUses()),
+		Watched: request.GetWatched(),
+	})
 	if err != nil {
 		return nil, toStatus(err)
 	}
@@ -116,5 +124,20 @@ func (c clusterServer) RevokeToken(
 	if err != nil {
 		return nil, err
 	}
+	if request.GetForget() {
+		return &nodev1.RevokeTokenResponse{}, toStatus(store.ForgetToken(ctx, request.GetId()))
+	}
 	return &nodev1.RevokeTokenResponse{}, toStatus(store.RevokeToken(ctx, request.GetId()))
+}
+
+// tokenWarnings is silent on workers, so that a large cluster does not repeat them for each.
+func tokenWarnings(view membership.View, now time.Time) []condition {
+	if self := view.Members[view.Self]; self == nil || !self.InEtcd() || view.Refused() != nil {
+		return nil
+	}
+	var found []condition
+	for _, err := range view.Keys.TokenWarnings(now) {
+		found = append(found, condition{code: reason.Of(err), message: err.Error()})
+	}
+	return found
 }

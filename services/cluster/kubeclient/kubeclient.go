@@ -51,14 +51,18 @@ func (c *Client) Close() { c.client.CloseIdleConnections() }
 
 // call returns the body of the response. "Not found" counts as a success, since the object may just have been deleted.
 func (c *Client) call(ctx context.Context, method, path, body string) ([]byte, error) {
-	request, err := http.NewRequestWithContext(ctx, method, c.baseURL+path, strings.NewReader(body))
-	if err != nil {
-		return nil, err
-	}
 	// It asks only for metadata, so that no Secret's content comes into this process.
 	kind := "PartialObjectMetadata"
 	if method == http.MethodGet {
 		kind = "PartialObjectMetadataList"
+	}
+	return c.callAs(ctx, method, path, body, kind)
+}
+
+func (c *Client) callAs(ctx context.Context, method, path, body, kind string) ([]byte, error) {
+	request, err := http.NewRequestWithContext(ctx, method, c.baseURL+path, strings.NewReader(body))
+	if err != nil {
+		return nil, err
 	}
 	request.Header.Set("Accept", "application/json;as="+kind+";g=meta.k8s.io;v=v1")
 	if body != "" {

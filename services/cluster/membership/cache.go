@@ -115,6 +115,7 @@ func (c *Cache) Apply(u Update) error {
 		taken = u
 		taken.Presence = nil
 		v.List = v.with(u)
+		v.forgetReleases(u.Gone)
 		v.Removed = v.Accepts(v.Self, c.key.Certificate.RawSubjectPublicKeyInfo) == nil
 	}
 	taken.Records = c.takeRecords(u.Records)

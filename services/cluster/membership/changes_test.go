@@ -14,7 +14,9 @@ import (
 var worker = []string{config.Worker}
 
 func (c *cluster) token(ttl time.Duration, uses int) membership.Token {
-	token, _, err := c.store().CreateToken(c.Context(), membership.OwnerID, worker, "", ttl, uses)
+	token, _, err := c.store().CreateToken(c.Context(), membership.TokenRequest{
+		Creator: membership.OwnerID, Roles: worker, TTL: ttl, Uses: uses,
+	})
 	if err != nil {
 		c.Fatal(err)
 	}

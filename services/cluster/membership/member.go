@@ -30,6 +30,8 @@ type Member struct {
 	Voter bool `json:"voter,omitempty"`
 	// Step is the last [Rotation.Step] that it has taken, and after which it worked.
 	Step int64 `json:"step,omitempty"`
+	// Registered says that it was seen to have a Node. That is only looked for in a disposable group.
+	Registered bool `json:"registered,omitempty"`
 	// Leaving says that it is being removed, which cannot be taken back. Such a member has no roles.
 	Leaving bool `json:"leaving,omitempty"`
 }

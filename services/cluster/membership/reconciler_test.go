@@ -122,7 +122,9 @@ func applicant(name string, key []byte) membership.Applicant {
 }
 
 func (c *cluster) join(name string, roles ...string) {
-	token, _, err := c.store().CreateToken(c.Context(), membership.OwnerID, roles, "", time.Hour, 1)
+	token, _, err := c.store().CreateToken(c.Context(), membership.TokenRequest{
+		Creator: membership.OwnerID, Roles: roles, TTL: time.Hour, Uses: 1,
+	})
 	if err != nil {
 		c.Fatal(err)
 	}

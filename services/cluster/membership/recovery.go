@@ -95,12 +95,14 @@ func (s *Store) editForEpoch(ctx context.Context, list List) (edit, error) {
 		return edit{}, fmt.Errorf("etcd is at revision %d, and the cluster was restored or recovered at %d",
 			reply.Header.Revision, list.Revision)
 	}
-	e := edit{keys: &Keys{Users: list.Keys.Users, Revocations: list.Keys.Revocations}}
+	keys := list.Keys
+	keys.Rotation = Rotation{}
+	e := edit{keys: &keys}
 	if err := s.signRevocations(e.keys); err != nil {
 		return edit{}, err
 	}
 	if list.Restored { // Any token may have been revoked or used up since the backup.
-		e.also = append(e.also, deleteTokens())
+		e.allTokensEnd = endRestore
 	}
 	for _, entry := range reply.Responses[1].GetResponseRange().Kvs {
 		stored, err := keysFormat.Decode(entry.Value)
@@ -120,7 +122,7 @@ func (s *Store) editForEpoch(ctx context.Context, list List) (edit, error) {
 		clamped.Step = min(m.Step, e.keys.Rotation.Step)
 		e.members = append(e.members, &clamped)
 	}
-	return e, nil
+	return e.withWatchedTokens(keys), nil
 }
 
 // HasDiverged reports whether an etcd that has a quorum lacks a change which other controllers have made. Such an etcd

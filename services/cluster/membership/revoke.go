@@ -187,7 +187,7 @@ func (v View) nextRevocations(owner []byte, revoked revocation.List) edit {
 	}
 	e.keys = new(v.keysWithRevoked(owner, missing))
 	if missing.Owner.Serial != 0 {
-		e.also = append(e.also, deleteTokens())
+		e.allTokensEnd = endRotation
 	}
 	return e
 }

@@ -39,9 +39,10 @@ func TestARevokedAdminsTokensEndHoweverMany(t *testing.T) {
 	c := bootstrap(t, config.Cluster{})
 	c.addUser("admin", "ada", membership.Admin)
 	store, ada, owners := c.store(), c.user("ada"), c.token(time.Hour, 1)
+	request := membership.TokenRequest{Creator: ada.ID, Roles: worker, TTL: time.Hour, Uses: 1}
 	const count = 130 // more than a transaction takes
 	for range count {
-		if _, _, err := store.CreateToken(t.Context(), ada.ID, worker, "", time.Hour, 1); err != nil {
+		if _, _, err := store.CreateToken(t.Context(), request); err != nil {
 			t.Fatal(err)
 		}
 	}
@@ -57,7 +58,7 @@ func TestARevokedAdminsTokensEndHoweverMany(t *testing.T) {
 	if left := c.validTokens(); err != nil || len(ended) != count+1 || !slices.Equal(left, []string{owners.ID}) {
 		t.Errorf("%d have ended, and these are left: %v; %v", len(ended), left, err)
 	}
-	_, _, err = store.CreateToken(t.Context(), ada.ID, worker, "", time.Hour, 1)
+	_, _, err = store.CreateToken(t.Context(), request)
 	refused(t, err, "has just been revoked")
 	refused(t, store.AddUser(t.Context(), c.public("owner"), ada, "eve", c.public("eve"), membership.Admin), "revoked")
 }

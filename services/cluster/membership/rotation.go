@@ -112,7 +112,7 @@ func (s *Store) Rotate(ctx context.Context, decide func(View) (*Transition, erro
 		keys.Revocations = keys.Revocations.With(revocation.List{Owner: next.Owner})
 		e := edit{keys: &keys, also: next.Writes}
 		if next.DeleteTokens {
-			e.also = append(e.also, deleteTokens())
+			e.allTokensEnd = endRotation
 		}
 		return e, nil
 	})

@@ -37,6 +37,8 @@ type Keys struct {
 	Rotation Rotation `json:"rotation,omitzero"`
 	// Revocations are signed again whenever the keys are written.
 	Revocations revocation.List `json:"revocations,omitzero"`
+	// WatchedTokens are oldest first.
+	WatchedTokens []WatchedToken `json:"watchedTokens,omitempty"`
 }
 
 // A Store is the membership in etcd, as one controller reads and changes it.
@@ -66,7 +68,9 @@ type edit struct {
 	gone       []string
 	tokens     []Token
 	tokensGone []string
-	keys       *Keys
+	// allTokensEnd, unless it is empty, deletes all tokens for that reason.
+	allTokensEnd TokenEnd
+	keys         *Keys
 	// also are further operations in the same transaction.
 	also []clientv3.Op
 }
@@ -92,6 +96,9 @@ func (e edit) operations() ([]clientv3.Op, error) {
 	}
 	for _, id := range e.tokensGone {
 		ops = append(ops, clientv3.OpDelete(tokensPrefix+id))
+	}
+	if e.allTokensEnd != "" {
+		ops = append(ops, clientv3.OpDelete(tokensPrefix, clientv3.WithPrefix()))
 	}
 	if e.keys != nil {
 		value, err := keysFormat.Encode(e.keys)
@@ -131,7 +138,7 @@ func (s *Store) change(ctx context.Context, decide func(View) (edit, error)) err
 		if err != nil {
 			return err
 		}
-		overtaken, err := s.commit(ctx, view.Revision, e)
+		overtaken, err := s.commit(ctx, view.Revision, e.withWatchedTokens(view.Keys))
 		if !overtaken {
 			return err
 		}

@@ -81,13 +81,22 @@ func (t Token) check() error {
 // tokenPurpose binds a sealed secret to its token.
 func tokenPurpose(id string) string { return "token " + id }
 
-func deleteTokens() clientv3.Op { return clientv3.OpDelete(tokensPrefix, clientv3.WithPrefix()) }
+// A TokenRequest describes a new token.
+type TokenRequest struct {
+	// Creator is the ID of the user who asks.
+	Creator string
+	Roles   []string
+	Group   string
+	TTL     time.Duration
+	Uses    int
+	// Watched makes it a [WatchedToken]. A token for several machines of a group is one anyway.
+	Watched bool
+}
 
-// CreateToken stores a new token, and returns it with its secret. creator is the ID of the user who asks.
-func (s *Store) CreateToken(
-	ctx context.Context, creator string, roles []string, group string, ttl time.Duration, uses int,
-) (Token, string, error) {
-	roles, err := config.ParseRoles(roles)
+// CreateToken stores a new token, and returns it with its secret.
+func (s *Store) CreateToken(ctx context.Context, r TokenRequest) (Token, string, error) {
+	ttl, uses := r.TTL, r.Uses
+	roles, err := config.ParseRoles(r.Roles)
 	switch {
 	case err != nil:
 		return Token{}, "", Refuse(Invalid, "%v", err)
@@ -99,17 +108,17 @@ func (s *Store) CreateToken(
 	t := Token{
 		ID:      randomText(8),
 		Roles:   roles,
-		Group:   group,
+		Group:   r.Group,
 		Expires: time.Now().Add(ttl),
 		Uses:    uses,
-		Creator: creator,
+		Creator: r.Creator,
 	}
 	secret := randomText(26)
 	t.Secret, err = s.secrets.Keys().Seal(tokenPurpose(t.ID), []byte(secret))
 	if err != nil {
 		return Token{}, "", err
 	}
-	if err := s.addToken(ctx, t); err != nil {
+	if err := s.addToken(ctx, t, r.Watched || r.Group != "" && uses > 1); err != nil {
 		return Token{}, "", err
 	}
 	return t, secret, nil
@@ -118,7 +127,7 @@ func (s *Store) CreateToken(
 // randomText returns lower-case letters and digits, at most 26 of them.
 func randomText(length int) string { return strings.ToLower(rand.Text()[:length]) }
 
-func (s *Store) addToken(ctx context.Context, t Token) error {
+func (s *Store) addToken(ctx context.Context, t Token, watched bool) error {
 	unusable := func(old Token) bool { return old.check() != nil }
 	return s.change(ctx, func(v View) (edit, error) {
 		if !v.isActive(t.Creator) {
@@ -128,14 +137,19 @@ func (s *Store) addToken(ctx context.Context, t Token) error {
 		if err != nil {
 			return edit{}, err
 		}
+		e := edit{tokens: []Token{t}}
+		if watched {
+			e.keys = v.Keys.watching(t, time.Now())
+		}
 		if len(all) < maxTokens {
-			return edit{tokens: []Token{t}}, nil
+			return e, nil
 		}
 		i := slices.IndexFunc(all, unusable)
 		if i < 0 {
 			return edit{}, Refuse(Invalid, "there are %d valid tokens, which is the limit; revoke one", maxTokens)
 		}
-		return edit{tokens: []Token{t}, tokensGone: []string{all[i].ID}}, nil
+		e.tokensGone = []string{all[i].ID}
+		return e, nil
 	})
 }
 
@@ -180,6 +194,15 @@ func (s *Store) TokenSecret(ctx context.Context, id string) (string, error) {
 	}
 	secret, err := s.secrets.Keys().Unseal(tokenPurpose(id), t.Secret)
 	return string(secret), err
+}
+
+// CheckToken says why a token cannot be used, or returns nil.
+func (s *Store) CheckToken(ctx context.Context, id string) error {
+	t, err := s.token(ctx, id)
+	if err != nil {
+		return err
+	}
+	return t.check()
 }
 
 // RevokeToken makes a token unusable.

@@ -23,6 +23,16 @@ func (c *Cache) NoteRelease(name string, r release.Release) {
 	c.view.releases = releases
 }
 
+// forgetReleases is for members that have left. An autoscaler makes up names without end.
+func (v *View) forgetReleases(names []string) {
+	if len(names) > 0 {
+		v.releases = maps.Clone(v.releases)
+	}
+	for _, name := range names {
+		delete(v.releases, name)
+	}
+}
+
 // RunsFirstRelease reports whether a member ran the first release when this controller last heard from it.
 func (v View) RunsFirstRelease(name string) bool {
 	return v.releases[name] == release.Release{}.OrFirst()

@@ -40,7 +40,9 @@ func TestAMachineJoinsOnlyWithinTheVersionSkewAndARefusalUsesNoToken(t *testing.
 	} {
 		store, cache := c.restarted()
 		cache.NoteRelease("a", withMinor(40, 2))
-		token, _, err := store.CreateToken(t.Context(), membership.OwnerID, []string{test.role}, "", time.Hour, 1)
+		token, _, err := store.CreateToken(t.Context(), membership.TokenRequest{
+			Creator: membership.OwnerID, Roles: []string{test.role}, TTL: time.Hour, Uses: 1,
+		})
 		if err != nil {
 			t.Fatal(err)
 		}

@@ -72,6 +72,10 @@ func admit(ctx context.Context, backend Backend, r request, key []byte) (*member
 	}
 	name, err := checkMachine(file, r)
 	if err != nil {
+		// Whoever has only a token that has ended is to learn nothing of the configuration.
+		if ended := backend.Store.CheckToken(ctx, r.Token); ended != nil {
+			return nil, ended
+		}
 		return nil, err
 	}
 	return backend.Store.Admit(ctx, r.Token, membership.Applicant{

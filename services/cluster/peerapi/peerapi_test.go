@@ -84,7 +84,9 @@ func startController(t testing.TB, changes ...func(*Backend, *membership.Cache))
 
 func (c controller) token(t testing.TB, uses int) token.Token {
 	roles := []string{config.Worker}
-	made, secret, err := c.Backend().Store.CreateToken(t.Context(), membership.OwnerID, roles, "", time.Hour, uses)
+	made, secret, err := c.Backend().Store.CreateToken(t.Context(), membership.TokenRequest{
+		Creator: membership.OwnerID, Roles: roles, TTL: time.Hour, Uses: uses,
+	})
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -88,6 +88,9 @@ func (r Restore) restoredList(
 	}
 	list.Restored = true
 	list.Keys.Users = list.WithAdmin(h.Owner.Admin, r.Admin)
+	if present.Keys.WatchedTokens != nil { // The restore also ends the tokens that are newer than the backup.
+		list.Keys.WatchedTokens = present.Keys.WatchedTokens
+	}
 	list.Keys.Revocations, err = list.Keys.Revocations.SignedBy(ca)
 	if err != nil {
 		return membership.List{}, err
