@@ -2,7 +2,8 @@
 //
 // A node with no identity looks for it in QEMU's fw_cfg item [FirmwareItem],
 // then in the file [FileName] on its EFI system partition, then in that file on
-// a volume labelled "cidata", or in that volume's user-data.
+// a volume labelled "cidata", or in that volume's user-data, and then in its
+// cloud's user data.
 package seed
 
 import (
@@ -46,7 +47,7 @@ type Seed struct {
 	Version int    `json:"version"`
 	Action  string `json:"action"`
 	// Name is the node's name. If empty, a Node document that claims the machine gives one,
-	// or else its machine ID does.
+	// or else its platform or its machine ID does.
 	Name string `json:"name,omitempty"`
 	// Secret is proved by both sides on first contact: 20 or more random characters.
 	Secret string `json:"secret"`

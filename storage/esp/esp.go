@@ -5,6 +5,7 @@
 //	loader/loader.conf        which slot starts: see package slot
 //	keelson-seed.json         the seed, until the node has its identity
 //	keelson-nameplate.json    see package bootinfo
+//	keelson-platform.json     see package platform
 //	keelson-installer         only in a built image: the first program of an installer image
 package esp
 
