@@ -103,7 +103,7 @@ func (Hetzner) Describe(ctx context.Context, m Machine) (Instance, error) {
 	public, _ := netip.ParseAddr(server.PublicIPv4) // invalid if it has none
 	if public.IsValid() {
 		instance.External = []netip.Addr{public}
-		instance.Network.Nameservers = nil // they are IPv6's, and would take the place of DHCP's
+		instance.Network.Nameservers = nil // DHCP names them too, and these would take the place of every NIC's
 	}
 	for _, address := range instance.Network.Addresses() {
 		if address.Is6() {

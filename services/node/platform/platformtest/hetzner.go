@@ -52,7 +52,12 @@ func Hetzner(vm VM) *HetznerStandIn {
 func (s *HetznerStandIn) describe(w http.ResponseWriter, _ *http.Request) {
 	var public, subnets string
 	if s.vm.External.IsValid() {
-		public, subnets = s.vm.External.String(), "    - ipv4: true\n      type: dhcp\n"
+		public, subnets = s.vm.External.String(), `    - dns_nameservers:
+      - 185.12.64.1
+      - 185.12.64.2
+      ipv4: true
+      type: dhcp
+`
 	}
 	if s.IPv6.IsValid() {
 		subnets += fmt.Sprintf(`    - address: %s
