@@ -52,6 +52,9 @@ func (b *builder) network() (n config.Network, err error) {
 			return n, err
 		}
 	}
+	if slices.ContainsFunc(b.links, (*link).hasStaticIPv4) {
+		b.extend(b.fallback.nameservers, b.fallback.search)
+	}
 	n.Nameservers, n.Search = b.usableNameservers(), b.searchDomains()
 	return n, n.Check()
 }

@@ -63,6 +63,31 @@ func TestFilesGiveTheirSettingsHoweverTheyAreSaved(t *testing.T) {
 	}
 }
 
+func TestNameServersThatNobodyAskedForLeaveThoseOfDHCP(t *testing.T) {
+	const nic = "version: 1\nconfig:\n- {type: physical, name: eth0, subnets: [{type: dhcp4%s}]}\n" +
+		"- {type: nameserver, address: [198.51.100.53], search: [host.test]}"
+	for _, e := range []example{
+		{name: "Proxmox", parse: cloudinit.Parse, file: fmt.Sprintf(nic, "")},
+		{
+			name: "a subnet's own", parse: cloudinit.Parse,
+			file: fmt.Sprintf(nic, ", dns_nameservers: [192.0.2.53]"), want: "nameservers: [192.0.2.53]",
+		},
+		{
+			name: "configdrive2", parse: cloudinit.ParseInterfaces,
+			file: "iface lo inet loopback\ndns_nameservers 198.51.100.53\ndns_search host.test\niface eth0 inet dhcp",
+		},
+		{
+			name: "Nova, with servers only on the IPv6 subnet", parse: cloudinit.ParseOpenStack,
+			file: `{"links": [{"id": "tap0", "type": "ovs", "ethernet_mac_address": "fa:16:3e:00:00:01"}],
+"networks": [{"link": "tap0", "type": "ipv4_dhcp"},
+  {"link": "tap0", "type": "ipv6_slaac", "services": [{"type": "dns", "address": "2001:db8::53"}]}],
+"services": [{"type": "dns", "address": "2001:db8::53"}]}`,
+		},
+	} {
+		t.Run(e.name, func(t *testing.T) { e.check(t, []byte(e.file)) })
+	}
+}
+
 func TestABadFileGivesOneLineAndNoSettings(t *testing.T) {
 	v1 := func(entries string) string { return "version: 1\nconfig: [" + entries + "]" }
 	subnet := func(fields string) string { return v1("{type: physical, name: eth0, subnets: [{" + fields + "}]}") }

@@ -12,9 +12,18 @@ import (
 
 // A description is what a file says, whatever its format.
 type description struct {
-	links               []*link
-	nameservers, search []string
-	ignored             []string
+	links []*link
+	// resolver has what the file asks for. fallback has what a platform writes unasked: Proxmox its host's own
+	// settings, and Nova those of all subnets. It is only for a machine that does not get its own from DHCP.
+	resolver
+	fallback resolver
+	ignored  []string
+}
+
+type resolver struct{ nameservers, search []string }
+
+func (r *resolver) extend(nameservers, search []string) {
+	r.nameservers, r.search = append(r.nameservers, nameservers...), append(r.search, search...)
 }
 
 type kind int

@@ -51,6 +51,10 @@ func (d *description) readLine(s *stanza, key string, values []string) (err erro
 		return fmt.Errorf("%.40q has no value", key)
 	}
 	key = strings.ReplaceAll(key, "_", "-")
+	dns := &d.resolver
+	if s.name == "lo" {
+		dns = &d.fallback
+	}
 	switch family, _, _ := strings.Cut(key, "-"); {
 	case key == "iface":
 		return s.begin(values)
@@ -67,9 +71,9 @@ func (d *description) readLine(s *stanza, key string, values []string) (err erro
 			return fmt.Errorf("the mtu %.40q is not a whole number", values[0])
 		}
 	case key == "dns-nameservers":
-		d.nameservers = append(d.nameservers, values...)
+		dns.extend(values, nil)
 	case key == "dns-search":
-		d.search = append(d.search, values...)
+		dns.extend(nil, values)
 	case family == "bond" || family == "bridge" || family == "vlan":
 		return errors.New("bonds, bridges and VLANs need a network-config of version 1 or 2")
 	case key != "auto" && key != "broadcast" && key != "network" && family != "allow":

@@ -114,7 +114,7 @@ func (d *description) addOpenStackNetwork(l *link, n openStackNetwork) error {
 func (d *description) addServices(services []openStackService) {
 	for _, s := range services {
 		if s.Type == "dns" {
-			d.nameservers = append(d.nameservers, s.Address)
+			d.fallback.extend([]string{s.Address}, nil)
 		}
 	}
 }

@@ -84,8 +84,7 @@ func (d *description) readV1(root *yaml.Node) error {
 				return err
 			}
 		case entry.Type == "nameserver":
-			d.nameservers = append(d.nameservers, entry.Address...)
-			d.search = append(d.search, entry.Search...)
+			d.fallback.extend(entry.Address, entry.Search)
 		case entry.Type == "route":
 			routes = append(routes, entry.v1Route)
 		case entry.Type == "infiniband":
@@ -159,8 +158,7 @@ func (d *description) addSubnet(l *link, s v1Subnet) error {
 		return fmt.Errorf("the subnet's type %.40q is unknown", s.Type)
 	}
 	d.ignoreKeys(l.String(), s.Other, "ipv4", "ipv6", "broadcast", "network", "scope")
-	d.nameservers = append(d.nameservers, s.Nameservers...)
-	d.search = append(d.search, s.Search...)
+	d.extend(s.Nameservers, s.Search)
 	if err := l.addGateway(s.Gateway, s.Metric); err != nil {
 		return err
 	}

@@ -107,8 +107,7 @@ func (d *description) readV2Link(l *link, entry v2Link) (err error) {
 	}
 	d.ignoreKeys(l.String(), entry.Other, "set-name", "optional", "renderer", "critical")
 	d.ignoreKeys("the nameservers of "+l.String(), entry.Nameservers.Other)
-	d.nameservers = append(d.nameservers, entry.Nameservers.Addresses...)
-	d.search = append(d.search, entry.Nameservers.Search...)
+	d.extend(entry.Nameservers.Addresses, entry.Nameservers.Search)
 	for _, text := range entry.Addresses {
 		p, err := parsePrefix(string(text), "", -1, -1)
 		if err != nil {
