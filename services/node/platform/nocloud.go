@@ -119,10 +119,13 @@ func cloudConfigName(userData []byte) string {
 	return cmp.Or(names.Hostname, names.FQDN)
 }
 
-// UserData returns a hypervisor's cloud-config only if no volume has anything else.
+// UserData returns a hypervisor's cloud-config only if no volume has anything else. A seed may be the vendor data, with
+// which Proxmox still writes its own cloud-config, and so the machine's name.
 func (NoCloud) UserData(ctx context.Context, m Machine) ([]byte, error) {
 	var cloudConfig []byte
-	for _, at := range [][2]string{{noCloudLabel, "user-data"}, {configDriveLabel, openStackUserData}} {
+	for _, at := range [][2]string{
+		{noCloudLabel, "user-data"}, {configDriveLabel, openStackUserData}, {noCloudLabel, "vendor-data"},
+	} {
 		data, err := fromVolume(ctx, m, at[0], func(files cloudFiles) ([]byte, error) {
 			data, err := files.userData(at[1])
 			if isCloudConfig(data) {

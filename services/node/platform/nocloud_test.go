@@ -82,6 +82,16 @@ func TestProxmoxGivesANameANetworkAndUserDataOnEitherDrive(t *testing.T) {
 	expectGivenData(t, platform.NoCloud{}, platformtest.ProxmoxConfigDrive(seeded).Machine(t), "{}")
 }
 
+func TestProxmoxKeepsTheVMsNameIfTheSeedIsVendorData(t *testing.T) {
+	cloud := platformtest.NoCloud(platformtest.Example(nil))
+	cloud.Files["vendor-data"].Data = []byte("{}")
+	expectGivenData(t, platform.NoCloud{}, cloud.Machine(t), "{}")
+	if got, err := (platform.NoCloud{}).Describe(t.Context(), cloud.Machine(t)); got.Name != "node-1" {
+		t.Errorf("its name is %q, with the error %v", got.Name, err)
+	}
+	expectGivenData(t, platform.NoCloud{}, withCidata(map[string]string{"user-data": "a", "vendor-data": "b"}), "a")
+}
+
 func TestNoCloudReadsWhatLibvirtsToolsWrite(t *testing.T) {
 	const interfaces = "network-interfaces: |\n  iface eth0 inet static\n  address 192.0.2.10/24\n" +
 		"  gateway 192.0.2.1\n  dns-nameservers 192.0.2.1\n"

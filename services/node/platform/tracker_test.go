@@ -476,8 +476,13 @@ func TestAPlatformsNameIsMadeValid(t *testing.T) {
 		"узел":                     "",
 		"":                         "",
 	} {
-		if got := (platform.Instance{Name: name}).NodeName(); got != want {
+		if got := (platform.Instance{Platform: config.NoCloud, Name: name}).NodeName(); got != want {
 			t.Errorf("%q gives %q, want %q", name, got, want)
+		}
+	}
+	for name, want := range map[string]string{"k8s.a": "k8s-a", "pool.example.com-2": "pool-example-com-2"} {
+		if got := (platform.Instance{Platform: config.OpenStack, Name: name}).NodeName(); got != want {
+			t.Errorf("the server %q gives %q, want %q", name, got, want)
 		}
 	}
 	long := strings.Repeat("a", 70)

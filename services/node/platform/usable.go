@@ -26,10 +26,14 @@ var (
 	notInName  = regexp.MustCompile(`[^a-z0-9-]+`)
 )
 
-// NodeName returns the valid name that is nearest to the platform's, or "" if there is none. A domain is left out. A
-// name that is too long ends in a hash of the whole, since the machines of a group differ only at the end.
+// NodeName returns the valid name that is nearest to the platform's, or "" if there is none. The machines of a group
+// differ only at the end, as in pool.example.com-2, so a name that is too long ends in a hash of the whole. Only
+// NoCloud's is a host's name, whose domain is left out.
 func (i Instance) NodeName() string {
-	whole := inDomain.ReplaceAllString(strings.ToLower(strings.TrimSpace(i.Name)), "$1")
+	whole := strings.ToLower(strings.TrimSpace(i.Name))
+	if i.Platform == config.NoCloud {
+		whole = inDomain.ReplaceAllString(whole, "$1")
+	}
 	name := strings.Trim(notInName.ReplaceAllString(whole, "-"), "-")
 	switch {
 	case name == "localhost":
