@@ -36,6 +36,9 @@ func (n node) halt(request power.Request, stopped <-chan struct{}) error {
 	})
 	n.Console.Say("halted")
 	n.Console.Flush()
+	if request == power.PowerOff && len(n.stayOnUntil) > 0 {
+		time.Sleep(time.Until(<-n.stayOnUntil))
+	}
 	return unix.Reboot(int(request))
 }
 

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
+	"time"
 
 	"github.com/keelson-os/keelson/base/console"
 	"github.com/keelson-os/keelson/base/gctune"
@@ -37,6 +38,8 @@ type node struct {
 	view    *kubernetes.View
 
 	watchdog *watchdog.Keeper
+	// stayOnUntil gets at most one time, before which a node that has halted keeps its power on.
+	stayOnUntil chan time.Time
 }
 
 func main() {
@@ -74,6 +77,7 @@ func run() error {
 	}
 	n := node{Machine: m, logs: &logs.Store{}, power: power.NewSwitch(), view: kubernetes.NewView()}
 	n.watchdog = watchdog.NewKeeper()
+	n.stayOnUntil = make(chan time.Time, 1)
 	if n.release, err = release.Read(layout.OSRelease); err != nil {
 		return err
 	}

@@ -34,30 +34,35 @@ func awsAwaitInterruption(ctx context.Context, m Machine, node Node) error {
 		if err != nil {
 			return err
 		}
-		left, err := awsTimeLeft(body, header)
+		action, left, err := awsParseNotice(body, header)
 		if err != nil {
 			return err
 		}
 		// The notice stays if Amazon fails to carry it out. Heeding it then would end every later boot.
 		if left > -awsNotice {
-			node.Stop(Notice{Why: "AWS is interrupting this Spot Instance", Within: min(max(left, 0), awsNotice)})
+			node.Stop(Notice{
+				Why:    "AWS is interrupting this Spot Instance",
+				Within: min(max(left, 0), awsNotice),
+				StayOn: action == "stop" || action == "hibernate",
+			})
 			return nil
 		}
 	}
 	return ctx.Err()
 }
 
-// awsTimeLeft goes by the server's clock, since the node's may not have been set yet.
-func awsTimeLeft(body []byte, header http.Header) (time.Duration, error) {
+// awsParseNotice goes by the server's clock, since the node's may not have been set yet.
+func awsParseNotice(body []byte, header http.Header) (action string, left time.Duration, err error) {
 	var notice struct {
-		Time time.Time `json:"time"`
+		Action string    `json:"action"`
+		Time   time.Time `json:"time"`
 	}
 	if err := json.Unmarshal(body, &notice); err != nil || notice.Time.IsZero() {
-		return 0, fmt.Errorf("the metadata's spot/instance-action makes no sense: %.80q", body)
+		return "", 0, fmt.Errorf("the metadata's spot/instance-action makes no sense: %.80q", body)
 	}
 	now, err := http.ParseTime(header.Get("Date"))
 	if err != nil {
 		now = time.Now()
 	}
-	return notice.Time.Sub(now), nil
+	return notice.Action, notice.Time.Sub(now), nil
 }

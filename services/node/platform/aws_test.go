@@ -139,6 +139,19 @@ func TestAWSNoticeIsTimedByTheServersClock(t *testing.T) {
 	}
 }
 
+// Amazon takes an instance that turns itself off as stopped by its user, and does not start it again.
+func TestAWSIsLeftToTurnOffAnInstanceThatItWillStartAgain(t *testing.T) {
+	for action, want := range map[string]bool{"stop": true, "hibernate": true, "terminate": false} {
+		cloud := platformtest.AWS(platformtest.Example(nil))
+		cloud.MakeSpot()
+		cloud.Interrupt(action, time.Minute)
+		run := startDutyNamed(t, platform.AWS{}, cloud.StandIn, awsSpotDuty)
+		if got := nextFrom(t, run.notices); got.StayOn != want {
+			t.Errorf("%s gives %+v", action, got)
+		}
+	}
+}
+
 func TestAWSInterruptionStopsTheNodeAfterItsTokenHasEnded(t *testing.T) {
 	for name, begin := range map[string]func(*platformtest.AWSStandIn){
 		"with no notice":         func(*platformtest.AWSStandIn) {},

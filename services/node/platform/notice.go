@@ -8,4 +8,7 @@ type Notice struct {
 	Why string
 	// Within is how long the machine has.
 	Within time.Duration
+	// StayOn has the node, once it has shut down, leave it to the platform to cut the power. The platform then starts
+	// the machine again, which it would not do for one that had turned itself off.
+	StayOn bool
 }
