@@ -21,6 +21,7 @@ import (
 	"github.com/keelson-os/keelson/services/cluster/etcd"
 	"github.com/keelson-os/keelson/services/node/crashes"
 	"github.com/keelson-os/keelson/services/node/power"
+	"github.com/keelson-os/keelson/services/node/udev"
 	"github.com/keelson-os/keelson/services/workload/containerd"
 	"github.com/keelson-os/keelson/services/workload/iscsi"
 	"github.com/keelson-os/keelson/services/workload/kubernetes"
@@ -58,6 +59,8 @@ func main() {
 		iscsi.Launch()
 	case os.Args[0] == nfslocks.Starter:
 		nfslocks.Ask()
+	case os.Args[0] == layout.GoogleDiskName:
+		udev.PrintGoogleDiskName()
 	case power.IsCommand(os.Args[0]):
 		power.Main()
 	case os.Getpid() != 1:

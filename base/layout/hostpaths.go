@@ -7,6 +7,9 @@ const (
 	AllCNIPlugins = "/opt/cni/bin"
 )
 
+// GoogleDiskName is the name under which udev runs [Init], to learn what Compute Engine calls an NVMe disk.
+const GoogleDiskName = Bin + "/google-disk-name"
+
 // KeptEmpty lists the directories in a [HostPath] that pods may not fill, since the node's programs look there:
 // modprobe and udev for rules in the first, and libblkid for dmsetup in the second.
 func KeptEmpty() []string { return []string{"/usr/local/lib", "/usr/local/sbin"} }

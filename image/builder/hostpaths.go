@@ -19,7 +19,8 @@ import (
 func (b *Builder) whatPodsExpect() (*tree, error) {
 	t := b.newTree()
 	// Manifests mount these only to look into them. containerd would try to make one that is missing.
-	t.dir("etc/ca-certificates", "etc/calico", "etc/pki", "etc/selinux", "usr/share/ca-certificates", "usr/src")
+	t.dir("etc/ca-certificates", "etc/calico", "etc/pki", "etc/selinux", "etc/udev")
+	t.dir("usr/share/ca-certificates", "usr/src")
 
 	const zones = "usr/share/zoneinfo/"
 	t.debianFiles(zones, zones+"right/")

@@ -23,6 +23,12 @@ SUBSYSTEM=="block", KERNEL=="nvme*", ENV{DEVTYPE}=="disk", ACTION!="remove", \
   ATTRS{model}=="MSFT NVMe Accelerator v1.0", ATTR{queue/io_timeout}="240000"
 `
 
+// googleDisksLinks are those that Google's CSI driver looks for. It makes a missing one itself but never removes it,
+// and then fails when the disk comes back as another device. For a SCSI disk it also takes the link of Debian's rules.
+const googleDisksLinks = `SUBSYSTEM=="block", KERNEL=="nvme*", ENV{DEVTYPE}=="disk", ACTION!="remove", \
+  ATTRS{model}=="nvme_card-pd", PROGRAM=="` + layout.GoogleDiskName + ` $devnode", SYMLINK+="disk/by-id/google-%c"
+`
+
 // nfsDefaults has mounts negotiate from version 4.1 down. With 4.2 the kernel reads by READ_PLUS, to which nfs-ganesha
 // before 6.2 answers wrongly, and pods then read zeros with no error.
 const nfsDefaults = "[ NFSMount_Global_Options ]\nDefaultvers=4.1\n"
@@ -64,7 +70,8 @@ func addUdevRules(t *tree) {
 		file := dir + "rules.d/" + name + ".rules"
 		t.file(file, t.fromDebian(file))
 	}
-	t.file(dir+"rules.d/50-keelson.rules", []byte(ownMappings+cloudDisksTimeouts))
+	t.file(dir+"rules.d/50-keelson.rules", []byte(ownMappings+cloudDisksTimeouts+googleDisksLinks))
+	t.link(layout.GoogleDiskName, path.Base(layout.Init))
 }
 
 func (t *tree) appendTo(name, text string) { t.file(name, append(t.nodes[name].data, text...)) }

@@ -91,6 +91,16 @@ func storageProjects() []project {
 		script:     `mkdir /node/var/lib/rook/mon-a; modules rbd ceph nbd`,
 		onMachines: `node modprobe rbd; test -d /sys/bus/rbd; ls /node/run/udev/data/b*`,
 	}, {
+		name: "gcp-persistent-disks",
+		mounts: `
+			/dev Directory
+			/etc/udev Directory
+			/lib/modules Directory
+			/lib/udev Directory
+			/run/udev Directory
+			/sys Directory`,
+		script: `test -d /node/lib/udev/rules.d`,
+	}, {
 		name: "openebs",
 		mounts: `
 			/ Directory HostToContainer

@@ -26,7 +26,7 @@ type nvmeCommand struct {
 	_         [3]uint8
 	namespace uint32
 	_         [2]uint64
-	data      *nvmeLog
+	data      *byte
 	_         uint32
 	length    uint32
 	dword10   uint32
@@ -37,28 +37,48 @@ type nvmeCommand struct {
 
 func (d device) nvmeHealthLog() (*nvmeLog, error) {
 	const (
-		adminCommand  = 0xc0484e41 // _IOWR('N', 0x41, struct nvme_passthru_cmd)
 		getLogPage    = 0x02
 		healthPage    = 0x02
 		allNamespaces = 0xffffffff
 	)
 	log := new(nvmeLog)
-	command := nvmeCommand{
-		opcode:    getLogPage,
-		namespace: allNamespaces,
-		data:      log,
-		length:    uint32(len(log)),
-		dword10:   uint32(len(log)/4-1)<<16 | healthPage,
-		timeout:   commandTimeout,
+	command := nvmeCommand{opcode: getLogPage, namespace: allNamespaces, dword10: uint32(len(log)/4-1)<<16 | healthPage}
+	err := d.nvmeAdmin(command, log[:])
+	return log, err
+}
+
+// IdentifyNamespace returns the structure in which an NVMe disk describes itself.
+func IdentifyNamespace(path string) ([]byte, error) {
+	const (
+		namespaceID = 0x4e40 // _IO('N', 0x40)
+		identify    = 0x06
+	)
+	d, err := openDevice(path)
+	if err != nil {
+		return nil, err
 	}
+	defer d.Close()
+	id, _, errno := unix.Syscall(unix.SYS_IOCTL, d.Fd(), namespaceID, 0)
+	if errno != 0 {
+		return nil, errno
+	}
+	data := make([]byte, 4096)
+	err = d.nvmeAdmin(nvmeCommand{opcode: identify, namespace: uint32(id)}, data)
+	return data, err
+}
+
+// nvmeAdmin sends a command that fills in data.
+func (d device) nvmeAdmin(command nvmeCommand, data []byte) error {
+	const adminCommand = 0xc0484e41 // _IOWR('N', 0x41, struct nvme_passthru_cmd)
+	command.data, command.length, command.timeout = &data[0], uint32(len(data)), commandTimeout
 	status, _, errno := unix.Syscall(unix.SYS_IOCTL, d.Fd(), adminCommand, uintptr(unsafe.Pointer(&command)))
 	switch {
 	case errno != 0:
-		return log, errno
+		return errno
 	case status != 0:
-		return log, errRefused
+		return errRefused
 	}
-	return log, nil
+	return nil
 }
 
 // scsiRequest is the kernel's struct sg_io_hdr.
