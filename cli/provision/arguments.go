@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/keelson-os/keelson/api/config"
 	"github.com/keelson-os/keelson/cli/configchange"
 	"github.com/keelson-os/keelson/cli/conn"
 	"github.com/keelson-os/keelson/cli/infile"
@@ -41,6 +42,11 @@ func argumentsInFile(path, node, group string) (*keys.Arguments, error) {
 	if err != nil {
 		return nil, err
 	}
+	return argumentsIn(settings, path, node, group)
+}
+
+// argumentsIn takes the configuration's path only for its errors.
+func argumentsIn(settings *config.File, path, node, group string) (*keys.Arguments, error) {
 	if _, known := settings.Cluster.Groups[group]; group != "" && !known {
 		return nil, fmt.Errorf("%s has no group %s; give a name that it has under \"groups\"", path, group)
 	}

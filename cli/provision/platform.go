@@ -9,6 +9,7 @@ import (
 	"github.com/keelson-os/keelson/api/config"
 	"github.com/keelson-os/keelson/api/kernelargs"
 	"github.com/keelson-os/keelson/cli/conn"
+	"github.com/keelson-os/keelson/cli/infile"
 	"github.com/keelson-os/keelson/cli/keys"
 	"github.com/keelson-os/keelson/cli/outfile"
 	"github.com/keelson-os/keelson/image/installerimage"
@@ -33,7 +34,7 @@ func WritePlatformDisk(ctx context.Context, cluster conn.Cluster, path string, o
 	if err != nil {
 		return err
 	}
-	arguments, err := ArgumentsToSign(ctx, cluster, o.ConfigFile, o.Group)
+	arguments, err := o.arguments(ctx, cluster)
 	if err != nil {
 		return err
 	}
@@ -60,6 +61,22 @@ func WritePlatformDisk(ctx context.Context, cluster conn.Cluster, path string, o
 		cluster.UI.Progress("An importer may want its name to end in " + format.Ending + ".")
 	}
 	return nil
+}
+
+// arguments is [ArgumentsToSign], but refuses a configuration that the platform's first node would refuse.
+func (o PlatformOptions) arguments(ctx context.Context, cluster conn.Cluster) (*keys.Arguments, error) {
+	if o.ConfigFile == "" {
+		return ArgumentsToSign(ctx, cluster, "", o.Group)
+	}
+	settings, err := infile.Config(o.ConfigFile)
+	if err != nil {
+		return nil, err
+	}
+	const forControllers = true // the disk serves every role
+	if err := settings.Cluster.Kubernetes.CheckPlatform(o.Platform, forControllers); err != nil {
+		return nil, fmt.Errorf("%s: %w", o.ConfigFile, err)
+	}
+	return argumentsIn(settings, o.ConfigFile, strings.ToLower(cluster.Node), strings.ToLower(o.Group))
 }
 
 // readSharedImage reads an image for any number of machines to boot. It must not be the file that is to be written.

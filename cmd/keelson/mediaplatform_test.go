@@ -92,6 +92,9 @@ func TestAPlatformsDiskIsRefusedWhereItWouldMislead(t *testing.T) {
 	d.refuses("media out --image in.raw --platform aws --format iso", "takes no --format")
 	d.refuses("media out --image in.raw --platform aws --group web", "--group is for a configuration")
 	d.refuses("media in.raw --image in.raw --platform gcp", "is the image that is read")
+	d.write("lan.yaml", []byte("apiVersion: keelson/v1\nkind: Cluster\nkubernetes: {podNetwork: routed}\n"))
+	d.refuses("media out --image in.raw --platform aws --config lan.yaml", "machines on aws share no LAN")
+	d.run("media lan.qcow2 --image in.raw --platform openstack --config lan.yaml")
 
 	d.image("seeded.raw")
 	seeded := d.openDisk("seeded.raw")
