@@ -144,11 +144,11 @@ func (p Provider) settle(ctx context.Context) (platform.Instance, error) {
 
 // bootstrap makes the node the first of a new cluster. [CheckBlank] relies on the order of its writes.
 func (p Provider) bootstrap(ctx context.Context, s seed.Seed, instance platform.Instance) (*Identity, error) {
-	if err := s.Cluster.Require.Check(p.hardware(ctx, instance).Has); err != nil {
-		return nil, reason.RequirementNotMet.Wrap(err)
-	}
 	if err := s.Cluster.Kubernetes.CheckPlatform(instance.Platform, true); err != nil {
 		return nil, err
+	}
+	if err := s.Cluster.Require.Check(p.hardware(ctx, instance).Has); err != nil {
+		return nil, reason.RequirementNotMet.Wrap(err)
 	}
 	if s.Name == "" {
 		name, err := s.File().Claim(Hardware())
