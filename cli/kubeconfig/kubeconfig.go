@@ -34,8 +34,8 @@ const shortTTL = time.Hour
 type Use int
 
 const (
-	// Now is for the command at hand. It goes the way by which the CLI has just reached a controller, since the endpoint
-	// may be out of this host's reach, or still lead to the controllers from before a restore.
+	// Now is for the command at hand. It goes the way by which the CLI has just reached a controller, since the
+	// endpoint may be out of this host's reach, or still lead to the controllers from before a restore.
 	Now Use = iota
 	// Later is for a file that outlasts any controller. It names the cluster's endpoint, if there is one.
 	Later

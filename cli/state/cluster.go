@@ -34,8 +34,8 @@ type Cluster struct {
 	Workers []Node `json:"workers,omitempty"`
 	// Endpoint is the load balancer in front of the controllers, if there is one. It has no name.
 	Endpoint Node `json:"endpoint,omitzero"`
-	// Epoch is the cluster's recovery epoch. A controller of an earlier one that answers at the endpoint is the original
-	// of which this cluster is a restored copy, and has the same CAs and users.
+	// Epoch is the cluster's recovery epoch. A controller of an earlier one that answers at the endpoint is the
+	// original of which this cluster is a restored copy, and has the same CAs and users.
 	Epoch int64 `json:"epoch,omitempty"`
 }
 

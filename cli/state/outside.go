@@ -85,7 +85,7 @@ func (c *Cluster) LearnOutside(members []*nodev1.Member) (changed bool) {
 	for _, m := range members {
 		known := c.Node(m.GetName())
 		// A first node may have been adopted through the balancer, which now leads to others too.
-		hasPeers := slices.ContainsFunc(members, func(other *nodev1.Member) bool { return other != m && isVoter(other) })
+		hasPeers := slices.ContainsFunc(members, func(o *nodev1.Member) bool { return o != m && isVoter(o) })
 		if hasPeers && c.HasEndpoint() && known.NodeAPI == c.Endpoint.NodeAPI {
 			c.Drop(known.Name)
 			known, changed = Node{Name: known.Name, Secret: known.Secret}, true
