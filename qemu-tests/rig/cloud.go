@@ -32,8 +32,9 @@ func (s *Server) VM(userData string) platformtest.VM {
 }
 
 // MoveTo puts the rack's only server on a platform, while it is off. It gets the platform's SMBIOS and volume, and an
-// isolated network that has the platform's DHCP and servers. The host reaches it at the same ports as before.
-func (r Rack) MoveTo(t testing.TB, cloud platformtest.StandIn) {
+// isolated network that has the platform's DHCP and servers. The host reaches it at the same ports as before. It
+// returns that network.
+func (r Rack) MoveTo(t testing.TB, cloud platformtest.StandIn) *lan.LAN {
 	t.Helper()
 	s := r.Servers[0]
 	s.Devices = slices.Concat(s.Devices, smbiosOf(cloud), r.volumeOf(t, cloud))
@@ -55,6 +56,7 @@ func (r Rack) MoveTo(t testing.TB, cloud platformtest.StandIn) {
 			}
 		}
 	}()
+	return network
 }
 
 func networkOf(ctx context.Context, t testing.TB, cloud platformtest.StandIn) lan.Config {
@@ -93,6 +95,7 @@ func networkOf(ctx context.Context, t testing.TB, cloud platformtest.StandIn) la
 func smbiosOf(cloud platformtest.StandIn) (args []string) {
 	for field, value := range map[string]string{
 		"type=0,vendor=":       cloud.SMBIOS.BIOSVendor,
+		"type=0,version=":      cloud.SMBIOS.BIOSVersion,
 		"type=1,manufacturer=": cloud.SMBIOS.Vendor,
 		"type=1,product=":      cloud.SMBIOS.Product,
 		"type=1,serial=":       cloud.SMBIOS.Serial,
