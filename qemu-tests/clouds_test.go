@@ -219,7 +219,7 @@ func TestCloudOpenStack(t *testing.T) {
 	m.On(t)
 	m.Says(t, "answers 500")
 	cloud.Fail(0)
-	m.Says(t, "something other than a seed")
+	m.Says(t, "another system's cloud-config")
 	m.AwaitCode(t)
 	m.Refuses(t, "not this node's", "adopt", m.NodeAPI.String(), "AAAAA-AAAAA-AAAAA-AAAAA")
 	cloud.Set("openstack/latest/user_data", m.userData)
