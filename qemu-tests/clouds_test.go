@@ -11,6 +11,7 @@ import (
 	"net/http"
 	"net/netip"
 	"path/filepath"
+	"regexp"
 	"strconv"
 	"strings"
 	"testing"
@@ -241,6 +242,28 @@ func TestCloudOpenStack(t *testing.T) {
 	m.AwaitReady(t)
 	m.is(t, node)
 	clitest.AwaitRow(t, m.CLI, func(s clitest.Status) bool { return s.Warns("answers 503") }, "status")
+}
+
+// Ironic writes the image to a server's disk, and puts the config drive in a partition at the disk's end.
+func TestCloudIronic(t *testing.T) {
+	m := newCloudMachine(t, "openstack", "")
+	cloud := platformtest.Ironic(m.VM(m.userData)).StandIn
+	disk := m.Rack.Disk(t, 32, "")
+	stock(t, "", "qemu-img", "convert", "-n", "--target-is-zero", "-O", "raw", m.disk, disk)
+	stock(t, "", "/sbin/sgdisk", "--move-second-header", disk)
+	partition := stock(t, "", "/sbin/sgdisk", "--new", "0:-64MB:0", "--info", "4", disk)
+	start := regexp.MustCompile(`First sector: (\d+)`).FindStringSubmatch(partition)[1]
+	stock(t, "", "dd", "if="+m.VolumeOf(t, cloud), "of="+disk, "seek="+start, "conv=notrunc", "status=none")
+	cloud.Label, m.Server.Devices = "", rig.Drive(disk, "ide-hd,bus=ide.0,bootindex=0")
+	m.MoveTo(t, cloud)
+	m.On(t)
+	m.becomes(t, cloudNode{
+		name:         "node-1",
+		providerID:   "openstack:///" + platformtest.OpenStackID,
+		zone:         platformtest.OpenStackZone,
+		instanceType: platformtest.OpenStackFlavor,
+		internal:     m.Host.Addr().String(),
+	})
 }
 
 // The machine has a static address, and gets nothing from DHCP. At the second boot its disk is larger, and its

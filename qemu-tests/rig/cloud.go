@@ -37,7 +37,10 @@ func (s *Server) VM(userData string) platformtest.VM {
 func (r Rack) MoveTo(t testing.TB, cloud platformtest.StandIn) *lan.LAN {
 	t.Helper()
 	s := r.Servers[0]
-	s.Devices = slices.Concat(s.Devices, smbiosOf(cloud), r.volumeOf(t, cloud))
+	s.Devices = slices.Concat(s.Devices, smbiosOf(cloud))
+	if cloud.Label != "" {
+		s.Devices = append(s.Devices, Drive(r.VolumeOf(t, cloud), "ide-cd,bus=ide.1")...)
+	}
 	check(t, r.Network.StopLAN())
 	// The network outlasts the test's context, so that a failure can still be explained.
 	ctx, stop := context.WithCancel(context.WithoutCancel(t.Context()))
@@ -109,12 +112,9 @@ func smbiosOf(cloud platformtest.StandIn) (args []string) {
 	return args
 }
 
-// volumeOf makes a CD with genisoimage, as Nova and Proxmox do.
-func (r Rack) volumeOf(t testing.TB, cloud platformtest.StandIn) []string {
+// VolumeOf returns the path of a platform's volume. It is made with genisoimage, as by Nova and Proxmox.
+func (r Rack) VolumeOf(t testing.TB, cloud platformtest.StandIn) string {
 	t.Helper()
-	if cloud.Label == "" {
-		return nil
-	}
 	files, disc := filepath.Join(r.Dir(t), "files"), filepath.Join(r.Dir(t), "volume.iso")
 	check(t, os.CopyFS(files, cloud.Files))
 	out, err := exec.CommandContext(t.Context(), "genisoimage", "-J", "-r", "-V", cloud.Label, "-o", disc, files).
@@ -122,5 +122,5 @@ func (r Rack) volumeOf(t testing.TB, cloud platformtest.StandIn) []string {
 	if err != nil {
 		t.Fatalf("genisoimage: %v: %s", err, out)
 	}
-	return Drive(disc, "ide-cd,bus=ide.1")
+	return disc
 }
