@@ -54,7 +54,7 @@ func componentRoles() []rbacv1.ClusterRole {
 			may("networking.k8s.io", "networkpolicies", read),
 		),
 		clusterRole(kubecerts.MemberReconcilerUser,
-			may("", "nodes", read+" update delete"),
+			may("", "nodes", read+" get update delete"),
 			may("", "services", read+" create"),
 			may("", "services/status", "update"),
 			may("", "persistentvolumes", read+" create update delete"),
