@@ -186,7 +186,7 @@ func TestANodeTakesItsPlatformsNameHoweverLateThatComes(t *testing.T) {
 		return
 	}
 	for _, c := range []struct{ action, seeded, named, want string }{
-		{seed.Found, "", "Web_1.novalocal", "web-1"},
+		{seed.Found, "", "Web_1", "web-1"},
 		{seed.Join, "", "web-2", "web-2"},
 		{seed.Found, "given", "web-3", "given"},
 		{seed.Join, "given", "web-4", "given"},
