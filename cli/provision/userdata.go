@@ -11,6 +11,7 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
+	"slices"
 	"strings"
 
 	"google.golang.org/grpc/codes"
@@ -96,7 +97,9 @@ func (o UserDataOptions) forGroup(ctx context.Context, cluster conn.Cluster) ([]
 	if err != nil {
 		return nil, err
 	}
-	o.Token.Watched = o.Token.Uses > 1
+	roles, _ := config.ParseRoles(o.Token.Roles) // The cluster reports a mistake.
+	// Controllers are counted and started by hand, so their token is meant to be used up.
+	o.Token.Watched = o.Token.Uses > 1 && !slices.Contains(roles, config.Controller)
 	token, err := access.CreateToken(ctx, cluster, o.Token)
 	if err != nil {
 		return nil, err

@@ -267,6 +267,15 @@ func TestAGroupsUserDataHoldsOnlyItsTokenAndItsNetwork(t *testing.T) {
 	fake.WantEvents(`a: a token for "pool", watched: true`)
 }
 
+func TestUserDataForControllersLeavesNoWarningOnceTheyHaveJoined(t *testing.T) {
+	fake := nodetest.NewCluster(t)
+	fake.Add(inviter{nodetest.Controller("a"), withPasswords})
+	o := UserDataOptions{Join: true, Token: access.TokenOptions{Roles: []string{config.Controller}, Uses: 2}}
+	_, err := UserData(t.Context(), fake.Conn(), o)
+	nodetest.Must(t, err)
+	fake.WantEvents(`a: a token for "", watched: false`)
+}
+
 func TestUserDataThatIsTooLongLeavesNoToken(t *testing.T) {
 	fake := nodetest.NewCluster(t)
 	settings := strings.ReplaceAll(manyNodes(600), "match:", "network: {nameservers: [192.0.2.53]}, match:")
