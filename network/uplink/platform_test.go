@@ -40,8 +40,12 @@ func TestTheConfigurationOverridesThePlatformLinkByLink(t *testing.T) {
 			"eth1 vlan7[eth1] eth0 | 192.0.2.10/24 192.0.2.1",
 		},
 		"a bridge on a bond": {stack, "", "bond0[eth0 eth1] br0[bond0] | 192.0.2.10/24"},
-		"a member is taken":  {stack, "interfaces: [{match: {name: eth1}}]", "eth1 eth0? |"},
-		"the name is taken":  {stack, "bonds: [{name: bond0, members: [{name: eth1}]}]", "bond0[eth1] eth0? |"},
+		"a member is taken":  {stack, "interfaces: [{match: {name: eth1}, dhcp: true}]", "eth1 eth0? |"},
+		"the members' MTU": {
+			stack, `interfaces: [{match: {name: "eth*"}, mtu: 9000}]`,
+			"bond0[eth0 eth1] br0[bond0] | 9000 192.0.2.10/24 9000",
+		},
+		"the name is taken": {stack, "bonds: [{name: bond0, members: [{name: eth1}]}]", "bond0[eth1] eth0? |"},
 	} {
 		plan := Plan{Network: networkOf(t, c.own), Platform: networkOf(t, c.platform)}
 		specs, err := plan.withPlatform(nics(2)).linkSpecs(nics(2))
@@ -84,4 +88,46 @@ func TestALinkGetsThePlatformsAddressAndAMissingNICIsOnlyAWarning(t *testing.T) 
 	const given = `interfaces: [{match: {mac: "02:00:00:00:00:00"}, addresses: [192.0.2.10/24]}, {match: {name: eth9}}]`
 	m.plans <- Plan{Known: true, Platform: networkOf(t, given)}
 	m.await("running : 192.0.2.10/24 | NICNotFound: in the platform's settings, no NIC matches eth9")
+}
+
+func TestTheConfigurationOverridesThePlatformFamilyByFamily(t *testing.T) {
+	const (
+		leased = `addresses: ["2001:db8::1/64"], gateway: "fe80::1", routes: [{to: 198.51.100.0/24, via: 192.0.2.1}]`
+		static = `addresses: [192.0.2.10/24, "2001:db8::1/64"], gateway: 192.0.2.1`
+	)
+	for _, c := range [][3]string{
+		{
+			leased, "addresses: [203.0.113.5/32], dhcp: true",
+			"true [203.0.113.5/32 2001:db8::1/64] fe80::1 [{198.51.100.0/24 192.0.2.1 0}]",
+		},
+		{
+			leased, "addresses: [203.0.113.5/24], gateway: 203.0.113.1",
+			"false [203.0.113.5/24 2001:db8::1/64] 203.0.113.1 [{::/0 fe80::1 0}]",
+		},
+		{leased, "dhcp: false", "false []  []"},
+		{static, `addresses: ["2001:db8::2/64"]`, "false [2001:db8::2/64 192.0.2.10/24] 192.0.2.1 []"},
+		{static, "dhcp: true", "true [2001:db8::1/64]  []"},
+		{"dhcp: false, slaac: false", "dhcp: true", "true []  []"},
+	} {
+		on := func(fields string) config.Network {
+			return networkOf(t, "interfaces: [{match: {name: eth0}, "+fields+"}]")
+		}
+		specs, err := Plan{Platform: on(c[0]), Network: on(c[1])}.withPlatform(nics(1)).linkSpecs(nics(1))
+		s := specs[0]
+		if got := fmt.Sprintf("%t %v %s %v", s.UsesDHCP(), s.Addresses, s.Gateway, s.Routes); got != c[2] || err != nil {
+			t.Errorf("%s over %s:\n got %s (%v)\nwant %s", c[1], c[0], got, err, c[2])
+		}
+	}
+}
+
+func TestABondThatLosesOnlySomeMembersIsAWarning(t *testing.T) {
+	for match, want := range map[string]int{"eth1": 1, "eth*": 0} {
+		plan := Plan{
+			Platform: networkOf(t, "bonds: [{name: bond0, members: [{name: eth0}, {name: eth1}]}]"),
+			Network:  networkOf(t, `interfaces: [{match: {name: "`+match+`"}, dhcp: true}]`),
+		}
+		if got := plan.withPlatform(nics(2)).unmatched; len(got) != want {
+			t.Errorf("%s: got %v", match, got)
+		}
+	}
 }

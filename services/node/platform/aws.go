@@ -66,11 +66,14 @@ func (AWS) Describe(ctx context.Context, m Machine) (Instance, error) {
 	if err != nil {
 		return Instance{}, err
 	}
+	primary := config.Interface{Match: config.Card{MAC: mac}}
 	if len(ipv6) > 0 {
-		entry := config.Interface{Match: config.Card{MAC: mac}}
-		entry.Addresses = []string{ranges.Single(ipv6[0]).String()}
-		instance.Network.Interfaces = []config.Interface{entry}
+		primary.Addresses = []string{ranges.Single(ipv6[0]).String()}
 	}
+	// The pattern spares eth0, so that a disk which is moved to another instance can still ask what that one is.
+	further := config.Interface{Match: config.Card{Name: "eth[1-9]*"}}
+	further.DHCP, further.SLAAC = new(false), new(false)
+	instance.Network.Interfaces = []config.Interface{primary, further}
 	return instance, nil
 }
 

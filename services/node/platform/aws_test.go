@@ -41,6 +41,12 @@ func TestAWSDescribesAnInstanceAsItsCloudControllerDoes(t *testing.T) {
 	cloud.Set("placement/availability-zone", "us-west-2-lax-1a")
 	cloud.Set("placement/region", "us-west-2")
 	got, err := platform.AWS{}.Describe(t.Context(), cloud.Machine(t))
+	nics := got.Network.Interfaces
+	if got.Network.Check() != nil || len(nics) != 2 || !nics[0].UsesDHCP() || nics[1].UsesDHCP() ||
+		nics[1].Match.Picks(config.Card{Name: "eth0"}) || !nics[1].Match.Picks(config.Card{Name: "eth10"}) {
+		t.Errorf("DHCP is not for the primary NIC alone: %+v: %v", nics, got.Network.Check())
+	}
+	got.Network = config.Network{}
 	want := platform.Instance{
 		Platform:    config.AWS,
 		Name:        "i-0b22a22eec53b9321",
@@ -69,7 +75,7 @@ func TestAWSGivesIPv6AsAStaticAddress(t *testing.T) {
 		Match:      config.Card{MAC: vm.MAC.String()},
 		Addressing: config.Addressing{Addresses: []string{"2001:db8:0:1::a/128"}},
 	}}
-	if err != nil || !reflect.DeepEqual(got.Network.Interfaces, want) || len(got.External) > 0 {
+	if err != nil || !reflect.DeepEqual(got.Network.Interfaces[:1], want) || len(got.External) > 0 {
 		t.Errorf("got %+v: %v", got, err)
 	}
 }

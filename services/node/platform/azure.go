@@ -115,9 +115,7 @@ func (Azure) Describe(ctx context.Context, m Machine) (Instance, error) {
 	if instance.Network, err = azureIPv6(nics); err != nil {
 		return Instance{}, err
 	}
-	if instance.External, err = azureExternal(ctx, m, nics); err != nil {
-		return Instance{}, err
-	}
+	instance.External, instance.ExternalErr = azureExternal(ctx, m, nics)
 	return instance, nil
 }
 
@@ -165,12 +163,10 @@ func azureIPv6(nics []azureNIC) (config.Network, error) {
 	return network, nil
 }
 
-// azureExternal returns the public addresses that lead to the NICs' primary ones. The node holds no others.
+// azureExternal returns the public addresses that lead to the NICs' primary ones. The node holds no others. With an
+// error, they are those that it could learn.
 func azureExternal(ctx context.Context, m Machine, nics []azureNIC) ([]netip.Addr, error) {
 	standard, err := azureStandardAddresses(ctx, m)
-	if err != nil {
-		return nil, err
-	}
 	var external []netip.Addr
 	for _, nic := range nics {
 		for _, family := range [][]azureAddress{nic.IPv4.IPAddress, nic.IPv6.IPAddress} {
@@ -183,16 +179,16 @@ func azureExternal(ctx context.Context, m Machine, nics []azureNIC) ([]netip.Add
 			}
 		}
 	}
-	return external, nil
+	if len(external) > 0 && errors.Is(err, fs.ErrNotExist) {
+		return external, nil
+	}
+	return external, err
 }
 
 // azureStandardAddresses returns the machine's own public addresses of the Standard SKU, by their private ones. IMDS
 // lists those under "loadbalancer" even where there is none.
 func azureStandardAddresses(ctx context.Context, m Machine) (map[string]string, error) {
 	body, _, err := m.ask(ctx, azureRequest("loadbalancer?api-version=2020-10-01"))
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, nil
-	}
 	if err != nil {
 		return nil, err
 	}

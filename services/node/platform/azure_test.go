@@ -106,8 +106,9 @@ func TestAzureHasNoExternalAddressOnlyIfItSaysSo(t *testing.T) {
 		w.WriteHeader(http.StatusServiceUnavailable)
 		return true
 	})
-	if _, err := (platform.Azure{}).Describe(t.Context(), s.Machine(t)); err == nil {
-		t.Error("a failure passed for no address")
+	got, err := platform.Azure{}.Describe(t.Context(), s.Machine(t))
+	if err != nil || got.Name == "" || got.ExternalErr == nil || errors.Is(got.ExternalErr, fs.ErrNotExist) {
+		t.Errorf("a failure gives %+v and %v", got, err)
 	}
 }
 

@@ -97,7 +97,7 @@ func (Hetzner) Describe(ctx context.Context, m Machine) (Instance, error) {
 		TimeServers: []string{"ntp1.hetzner.de", "ntp2.hetzner.com", "ntp3.hetzner.net"},
 	}
 	if instance.Network, instance.Ignored, err = server.publicNetwork(); err != nil {
-		// DHCP still gives the server all but IPv6.
+		instance.NetworkUnreadable = true // DHCP still gives a new server all but IPv6
 		instance.Ignored = []string{fmt.Sprint("the network-config, which cannot be used: ", err)}
 	}
 	public, _ := netip.ParseAddr(server.PublicIPv4) // invalid if it has none

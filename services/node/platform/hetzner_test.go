@@ -138,7 +138,8 @@ func TestHetznersBadAnswersAreErrorsButABadNetworkConfigOnlyAWarning(t *testing.
 			t.Errorf("%q: got %+v and %v", c, got, err)
 		}
 	}
-	if got, err := describe(good+"network-config: {version: 9}", "[]"); err != nil || len(got.Ignored) != 1 {
+	got, err := describe(good+"network-config: {version: 9}", "[]")
+	if err != nil || len(got.Ignored) != 1 || !got.NetworkUnreadable {
 		t.Errorf("got %+v and %v", got, err)
 	}
 }

@@ -37,6 +37,9 @@ type Instance struct {
 	Type   string `json:"type,omitempty"`
 	// External are the addresses at which the Internet reaches the machine, which need not hold them.
 	External []netip.Addr `json:"external,omitempty"`
+	// ExternalErr says why External may lack some. After [fs.ErrNotExist] the platform may only not list them yet.
+	// After any other, the last ones stay.
+	ExternalErr error `json:"-"`
 	// Network has the settings that DHCP and routers' advertisements do not supply.
 	Network config.Network `json:"network,omitzero"`
 	// NetworkUnreadable says that the platform has settings which could not be read, so that the last ones stay.

@@ -131,7 +131,7 @@ func (r *tracking) recall(ctx context.Context) {
 	switch {
 	case err == nil:
 		r.record, r.stored = stored, &stored
-		r.record.Instance = stored.Instance.usable(config.Network{})
+		r.record.Instance = stored.Instance.usable(Instance{})
 	case errors.Is(err, fs.ErrNotExist):
 		r.record = record{Instance: Instance{Platform: detectByFirmware(ctx, r.Providers, r.Machine)}, Upgraded: true}
 	default:
@@ -162,24 +162,36 @@ func (r *tracking) ask(ctx context.Context, provider Provider) {
 	var used sources
 	instance, err := provider.Describe(ctx, used.observe(m))
 	if err != nil {
-		if r.failure == nil {
-			r.failingSince = time.Now()
-		}
-		r.failure = unavailable("learn from "+string(provider.Platform())+" what this machine is", err)
-		r.askAt = time.Now().Add(r.retryDelay())
+		r.fail("learn from "+string(provider.Platform())+" what this machine is", err)
 		return
 	}
 	instance.Platform = provider.Platform()
 	if r.record.Upgraded {
 		instance.Network, instance.Ignored = config.Network{}, nil
 	}
-	r.record.Instance = instance.usable(r.record.Instance.Network)
+	r.record.Instance = instance.usable(r.record.Instance)
 	if label := used.volume.Load(); label != nil {
 		r.record.Volume = *label
 	}
-	r.described, r.usedHTTP, r.failure = true, used.http.Load(), nil
-	r.askAt = time.Now().Add(askEvery)
+	r.described, r.usedHTTP = true, used.http.Load()
+	if instance.externalFailed() {
+		r.fail("learn this machine's public addresses from "+string(provider.Platform()), instance.ExternalErr)
+		return
+	}
+	pause := askEvery
+	if instance.ExternalErr != nil { // the pauses double, since most such machines never get an address
+		pause = min(max(time.Since(r.began), lookEvery), askEvery)
+	}
+	r.failure, r.askAt = nil, time.Now().Add(pause)
 	r.backoff.Reset()
+}
+
+func (r *tracking) fail(what string, err error) {
+	if r.failure == nil {
+		r.failingSince = time.Now()
+	}
+	r.failure = unavailable(what, err)
+	r.askAt = time.Now().Add(r.retryDelay())
 }
 
 func anyFiles(fs.FS) error { return nil }

@@ -2,8 +2,11 @@ package platform
 
 import (
 	"crypto/sha256"
+	"errors"
 	"fmt"
+	"io/fs"
 	"net/netip"
+	"reflect"
 	"regexp"
 	"slices"
 	"strings"
@@ -45,15 +48,27 @@ func (i Instance) NodeName() string {
 	return name
 }
 
+func (i Instance) externalFailed() bool {
+	return i.ExternalErr != nil && !errors.Is(i.ExternalErr, fs.ErrNotExist)
+}
+
 // usable leaves out what would break the node, and says so in Ignored. Network settings that are not valid give way
 // to the last ones that were.
-func (i Instance) usable(last config.Network) Instance {
+func (i Instance) usable(last Instance) Instance {
 	var ignored []string
-	if i.NetworkUnreadable {
-		i.Network, i.NetworkUnreadable = last, false
+	i.External = slices.Clone(i.External)
+	for _, address := range last.External {
+		wasInNetwork := i.NetworkUnreadable && slices.Contains(last.Network.Addresses(), address)
+		if (wasInNetwork || i.externalFailed()) && !slices.Contains(i.External, address) {
+			i.External = append(i.External, address)
+		}
 	}
+	if i.NetworkUnreadable && !reflect.ValueOf(last.Network).IsZero() {
+		i.Network = last.Network
+	}
+	i.NetworkUnreadable, i.ExternalErr = false, nil
 	if err := i.Network.Check(); err != nil {
-		i.Network = last
+		i.Network = last.Network
 		ignored = append(ignored, "its network settings: "+strings.ReplaceAll(err.Error(), "\n", "; "))
 	}
 	for _, label := range []*string{&i.Region, &i.Zone, &i.Type} {
@@ -68,7 +83,7 @@ func (i Instance) usable(last config.Network) Instance {
 			*text = ""
 		}
 	}
-	i.External = slices.DeleteFunc(slices.Clone(i.External), func(a netip.Addr) bool { return !a.IsGlobalUnicast() })
+	i.External = slices.DeleteFunc(i.External, func(a netip.Addr) bool { return !a.IsGlobalUnicast() })
 	i.External = i.External[:min(len(i.External), maxExternal)]
 	i.TimeServers = i.TimeServers[:min(len(i.TimeServers), maxServers)]
 	i.Ignored = append(ignored, i.Ignored...)
