@@ -27,7 +27,7 @@ func (w *wiring) platformDuties() graph.Service {
 	}
 	return platform.Duties{
 		Tracker:  w.node.Platform,
-		Node:     platform.Node{Stop: stop, Accept: localroutes.Set},
+		Node:     platform.Node{Stop: stop, Limit: w.podStopper.Limit, Accept: localroutes.Set},
 		Platform: w.platform.Platform,
 		Network:  w.uplink.Leases,
 	}.Service()

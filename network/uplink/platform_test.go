@@ -114,7 +114,8 @@ func TestTheConfigurationOverridesThePlatformFamilyByFamily(t *testing.T) {
 		}
 		specs, err := Plan{Platform: on(c[0]), Network: on(c[1])}.withPlatform(nics(1)).linkSpecs(nics(1))
 		s := specs[0]
-		if got := fmt.Sprintf("%t %v %s %v", s.UsesDHCP(), s.Addresses, s.Gateway, s.Routes); got != c[2] || err != nil {
+		got := fmt.Sprintf("%t %v %s %v", s.UsesDHCP(), s.Addresses, s.Gateway, s.Routes)
+		if got != c[2] || err != nil {
 			t.Errorf("%s over %s:\n got %s (%v)\nwant %s", c[1], c[0], got, err, c[2])
 		}
 	}

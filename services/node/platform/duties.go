@@ -69,7 +69,8 @@ func (d Duties) run(ctx context.Context) error {
 func (d Duties) guardedNode(ctx context.Context) Node {
 	var once sync.Once
 	return Node{
-		Stop: func(n Notice) { once.Do(func() { d.Node.Stop(n) }) },
+		Stop:  func(n Notice) { once.Do(func() { d.Node.Stop(n) }) },
+		Limit: d.Node.Limit,
 		// A controller that took its balancer's address before it had joined would ask itself to be let in.
 		Accept: func(ranges []netip.Prefix) error {
 			if _, err := d.Tracker.await(ctx, func(s shared) bool { return s.identified }); err != nil {

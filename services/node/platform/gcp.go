@@ -140,6 +140,7 @@ func (GCP) Duties() []Duty {
 	return []Duty{
 		{Name: "accept forwarded addresses", Run: gcpAcceptForwarded},
 		{Name: "watch for pre-emption", Run: gcpAwaitPreemption},
+		{Name: "watch for host maintenance", Run: gcpAwaitMaintenance},
 	}
 }
 

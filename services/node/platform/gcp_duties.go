@@ -18,6 +18,8 @@ const (
 	gcpHang = 5 * time.Minute
 	// gcpNotice is how long a pre-empted machine has, unless its owner has asked for more.
 	gcpNotice = 30 * time.Second
+	// gcpMaintenanceWait is how long a machine that cannot migrate has, from the press of its power button.
+	gcpMaintenanceWait = time.Minute
 )
 
 // A gcpWatch follows one key of the metadata, whose name ends in a query.
@@ -71,6 +73,23 @@ func gcpAwaitPreemption(ctx context.Context, m Machine, node Node) error {
 			node.Stop(Notice{Why: "GCP is pre-empting this machine", Within: gcpNotice})
 			return nil
 		}
+	}
+}
+
+// gcpAwaitMaintenance leaves the stop to GCP. The notice can come an hour early, and GCP restarts only a machine that
+// it has stopped itself.
+func gcpAwaitMaintenance(ctx context.Context, m Machine, node Node) error {
+	watch := gcpWatch{m: m, key: "instance/maintenance-event?alt=text"}
+	for {
+		value, err := watch.next(ctx)
+		if err != nil {
+			return err
+		}
+		var limit time.Duration
+		if strings.TrimSpace(string(value)) == "TERMINATE_ON_HOST_MAINTENANCE" {
+			limit = gcpMaintenanceWait
+		}
+		node.Limit(limit)
 	}
 }
 

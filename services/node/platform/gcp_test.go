@@ -24,14 +24,18 @@ type dutyRun struct {
 	notices  chan platform.Notice
 	accepted chan []netip.Prefix
 	ended    chan error
+	limits   chan time.Duration
 }
 
 // startDutyNamed runs it until it ends, or the test does.
 func startDutyNamed(t *testing.T, p platform.Provider, s platformtest.StandIn, name string) dutyRun {
 	t.Helper()
-	run := dutyRun{make(chan platform.Notice, 8), make(chan []netip.Prefix, 8), make(chan error, 1)}
+	run := dutyRun{
+		make(chan platform.Notice, 8), make(chan []netip.Prefix, 8), make(chan error, 1), make(chan time.Duration, 8),
+	}
 	node := platform.Node{
-		Stop: func(n platform.Notice) { run.notices <- n },
+		Stop:  func(n platform.Notice) { run.notices <- n },
+		Limit: func(d time.Duration) { run.limits <- d },
 		Accept: func(all []netip.Prefix) error {
 			run.accepted <- all
 			return nil
@@ -234,5 +238,16 @@ func TestGCPDoesNotHammerAServerThatHoldsNoRequest(t *testing.T) {
 		if err == nil || requests.Load() > 2 {
 			t.Errorf("with the ETag %q there were %d requests: %v", etag, requests.Load(), err)
 		}
+	}
+}
+
+func TestGCPMaintenanceLimitsAShutdownButBeginsNone(t *testing.T) {
+	cloud := platformtest.GCP(platformtest.Example(nil))
+	cloud.Set("instance/maintenance-event", "TERMINATE_ON_HOST_MAINTENANCE")
+	run := startDutyNamed(t, platform.GCP{}, cloud.StandIn, "watch for host maintenance")
+	during := nextFrom(t, run.limits)
+	cloud.Set("instance/maintenance-event", "MIGRATE_ON_HOST_MAINTENANCE")
+	if after := nextFrom(t, run.limits); during != time.Minute || after != 0 || len(run.notices) > 0 {
+		t.Errorf("the limit is %s and then %s, with %d notices", during, after, len(run.notices))
 	}
 }

@@ -33,7 +33,8 @@ func TestPublicAddressesThatAreLateOrUnreadableHoldNothingUp(t *testing.T) {
 			}
 			b.Keep()
 			b.hasExternal("[]")
-			s.with(func() { s.says.External, s.says.ExternalErr = []netip.Addr{netip.MustParseAddr("203.0.113.1")}, nil })
+			public := []netip.Addr{netip.MustParseAddr("203.0.113.1")}
+			s.with(func() { s.says.External, s.says.ExternalErr = public, nil })
 			time.Sleep(15 * time.Second)
 			b.hasExternal("[203.0.113.1]")
 

@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"net/http"
 	"net/netip"
+	"time"
 
 	"github.com/keelson-os/keelson/api/config"
 )
@@ -83,6 +84,8 @@ type Duty struct {
 type Node struct {
 	// Stop shuts the node down in order, before the platform cuts its power.
 	Stop func(Notice)
+	// Limit says how long the platform would wait for a shutdown that it may soon ask for. Zero lifts the limit.
+	Limit func(time.Duration)
 	// Accept has the node take packets for these ranges as its own, in place of those of the last call.
 	Accept func([]netip.Prefix) error
 }

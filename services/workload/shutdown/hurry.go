@@ -10,11 +10,22 @@ const afterPods = 20 * time.Second
 func (s *Shutdown) Hurry(within time.Duration) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	end := time.Now().Add(min(within-min(within/2, afterPods), MaxGrace))
+	end := time.Now().Add(podsShare(within))
 	if s.end.IsZero() || end.Before(s.end) {
 		s.end = end
 		s.hurry()
 	}
+}
+
+// Limit says how long a shutdown may take, should one begin. Zero lifts the limit.
+func (s *Shutdown) Limit(within time.Duration) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.limit = within
+}
+
+func podsShare(within time.Duration) time.Duration {
+	return min(within-min(within/2, afterPods), MaxGrace)
 }
 
 // holdTimeout keeps a kubelet that hangs from using up the pods' time.

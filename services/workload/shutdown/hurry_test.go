@@ -51,3 +51,17 @@ func TestANoticeShortensAShutdownThatHasBegun(t *testing.T) {
 		t.Errorf("got %q, want %q", got, want)
 	}
 }
+
+func TestALimitCountsFromTheStartOfAShutdown(t *testing.T) {
+	for limit, want := range map[time.Duration]time.Duration{time.Minute: 40 * time.Second, 0: MaxGrace} {
+		synctest.Test(t, func(t *testing.T) {
+			s := NewShutdown()
+			s.Limit(time.Second)
+			s.Limit(limit)
+			time.Sleep(time.Hour)
+			if _, end := s.begin(true); time.Until(end) != want {
+				t.Errorf("of %s pods get %s", limit, time.Until(end))
+			}
+		})
+	}
+}

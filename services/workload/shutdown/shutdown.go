@@ -51,6 +51,8 @@ type Shutdown struct {
 	order kubelink.StopOrder
 	// end is when all grace periods are over. It is zero until a shutdown begins to stop pods.
 	end time.Time
+	// limit is that of [Shutdown.Limit].
+	limit time.Duration
 	// hurried ends once Hurry has been called.
 	hurried context.Context
 	hurry   context.CancelFunc
@@ -167,6 +169,9 @@ func (s *Shutdown) begin(shuttingDown bool) (kubelink.StopOrder, time.Time) {
 	}
 	if s.end.IsZero() {
 		s.end = time.Now().Add(MaxGrace)
+		if s.limit > 0 {
+			s.end = time.Now().Add(podsShare(s.limit))
+		}
 	}
 	return s.order, s.end
 }
