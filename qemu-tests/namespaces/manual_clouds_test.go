@@ -20,7 +20,7 @@ func TestLongTheManualsCloudsPageWorks(t *testing.T) {
 	manual.Bridge(t, c.Network.Dial, 10)
 	start := func(userData string) { c.machine(t, string(must[[]byte](t)(os.ReadFile(r.Path(userData))))).On(t) }
 
-	r.Save(t, "cluster.yaml", r.YAML(t))
+	r.Save(t, "cluster.yaml", r.YAML(t)+"\nkubernetes: {podNetwork: routed}\n") // the host may lack WireGuard
 	r.Type(t, "init")
 	r.Type(t, "> first.txt")
 	for _, platform := range config.Platforms() {
