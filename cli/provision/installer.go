@@ -144,7 +144,8 @@ func parseMatch(flag string, terms []string) (match config.DiskMatch, err error)
 func (o InstallerOptions) check(path string) error {
 	switch {
 	case o.Format == "":
-		return fmt.Errorf("%s ends in none of .img, .iso and .efi; say what it is with --format", path)
+		return fmt.Errorf("%s ends in none of .img, .iso and .efi; "+
+			"say what it is with --format, or for a cloud's disk with --platform", path)
 	case o.Format == FormatSeed && (o.Disk != nil || o.Enrol || o.Wipe || o.Reinstall):
 		return errors.New("a seed installs nothing, so it takes no --disk, --wipe, --reinstall or --enrol")
 	case o.Trust != nil && !o.Enrol:

@@ -43,6 +43,12 @@ type UserDataOptions struct {
 	Controllers []string
 }
 
+// AddsControllers reports whether machines may join as controllers.
+func (o UserDataOptions) AddsControllers() bool {
+	roles, _ := config.ParseRoles(o.Token.Roles) // The cluster reports a mistake.
+	return o.Join && slices.Contains(roles, config.Controller)
+}
+
 // UserData returns an exposed seed as text, for a cloud or a hypervisor to give to machines.
 func UserData(ctx context.Context, cluster conn.Cluster, o UserDataOptions) ([]byte, error) {
 	o.Name, o.Token.Group = strings.ToLower(o.Name), strings.ToLower(o.Token.Group)
@@ -97,9 +103,8 @@ func (o UserDataOptions) forGroup(ctx context.Context, cluster conn.Cluster) ([]
 	if err != nil {
 		return nil, err
 	}
-	roles, _ := config.ParseRoles(o.Token.Roles) // The cluster reports a mistake.
 	// Controllers are counted and started by hand, so their token is meant to be used up.
-	o.Token.Watched = o.Token.Uses > 1 && !slices.Contains(roles, config.Controller)
+	o.Token.Watched = o.Token.Uses > 1 && !o.AddsControllers()
 	token, err := access.CreateToken(ctx, cluster, o.Token)
 	if err != nil {
 		return nil, err
@@ -152,7 +157,8 @@ func userData(s seed.Seed) ([]byte, error) {
 	text := append(base64.StdEncoding.AppendEncode(nil, packed.Bytes()), '\n')
 	if len(text) > MaxUserData {
 		return nil, fmt.Errorf("the user data would have %d bytes even when compressed, and may have %d; "+
-			"with --name it holds only that node's Node document", len(text), MaxUserData)
+			"shorten the configuration, or pass --name, which leaves out other nodes' Node documents",
+			len(text), MaxUserData)
 	}
 	return text, nil
 }

@@ -96,7 +96,7 @@ func addMediaFlags(cmd *cobra.Command, o *provision.InstallerOptions) {
 		"with --enrol, a file of further certificates for the firmware to trust, such as that of option ROMs")
 	flags.BoolVar(&o.Join, "join", false, "join this home's cluster")
 	flags.StringSliceVar(&o.Token.Roles, "roles", []string{config.Worker},
-		"what machines join as: controller, worker or both")
+		"what machines join as: controller, worker or controller,worker")
 	flags.StringVar(&o.Token.Group, "group", "", "put the machines that join in this one of the configuration's groups")
 	flags.Int32Var(&o.Token.Uses, "uses", 100, "how many machines can join")
 	o.Token.TTL = 30 * 24 * time.Hour

@@ -24,8 +24,14 @@ func addPlatformFlag(cmd *cobra.Command, platform *format) {
 // A platformValue is the value of --platform.
 type platformValue struct{ *format }
 
-func (platformValue) Type() string            { return "platform" }
-func (v platformValue) Set(text string) error { return v.format.Set(strings.ToLower(text)) }
+func (platformValue) Type() string { return "platform" }
+
+func (v platformValue) Set(text string) error {
+	if v.format.Set(strings.ToLower(text)) != nil {
+		return fmt.Errorf("use one of %s; nocloud is for Proxmox and libvirt", strings.Join(v.allowed, ", "))
+	}
+	return nil
+}
 
 // checkPlatformFlags refuses, beside --platform, the flags that are about an installer or a seed.
 func checkPlatformFlags(cmd *cobra.Command) error {

@@ -87,7 +87,7 @@ func TestAPlatformsDiskIsRefusedWhereItWouldMislead(t *testing.T) {
 	d.image("in.raw")
 	d.refuses("media out --image in.raw --platform aws", "has no image key")
 	d.run("init")
-	d.refuses("media out --image in.raw --platform metal", "use gcp or azure")
+	d.refuses("media out --image in.raw --platform metal", "use one of gcp, azure")
 	d.refuses("media out --image in.raw --platform aws --join --name a", "takes no --join or --name")
 	d.refuses("media out --image in.raw --platform aws --format iso", "takes no --format")
 	d.refuses("media out --image in.raw --platform aws --group web", "--group is for a configuration")

@@ -51,7 +51,7 @@ func tokensCreateCommand(g *globals) *cobra.Command {
 		&o.Roles,
 		"roles",
 		[]string{config.Worker},
-		"what a machine joins as: controller, worker or both",
+		"what a machine joins as: controller, worker or controller,worker",
 	)
 	flags.Var((*duration)(&o.TTL), "ttl", "how long it works, up to 365d")
 	flags.Int32Var(&o.Uses, "uses", 1, "how many machines can join with it")

@@ -59,7 +59,7 @@ the first node is adopted, or until the group's token has ended. After that it i
 		"the name of the one node that it is for (default: from a Node document, or else from the platform)")
 	flags.BoolVar(&o.Join, "join", false, "join this home's cluster")
 	flags.StringSliceVar(&o.Token.Roles, "roles", []string{config.Worker},
-		"what machines join as: controller, worker or both")
+		"what machines join as: controller, worker or controller,worker")
 	flags.StringVar(&o.Token.Group, "group", "", "put the machines that join in this one of the configuration's groups")
 	flags.Int32Var(&o.Token.Uses, "uses", groupUses, "how many machines can join; with --name, one")
 	o.Token.TTL = 365 * 24 * time.Hour
@@ -72,6 +72,11 @@ the first node is adopted, or until the group's token has ended. After that it i
 
 // afterUserData says what to do with user data.
 func afterUserData(o provision.UserDataOptions) string {
+	if o.AddsControllers() {
+		const format = "For %s, whoever reads this can join as a controller, and so get every key of the cluster. " +
+			"Guard it like a password, and keep --ttl and --uses small."
+		return fmt.Sprintf(format, ui.Duration(o.Token.TTL))
+	}
 	if o.Join {
 		return fmt.Sprintf("Machines can join with this for %s. Guard it like a password.", ui.Duration(o.Token.TTL))
 	}
