@@ -63,7 +63,7 @@ type Taint struct {
 
 // Time configures the clock.
 type Time struct {
-	// NTP servers. By default those from DHCP, or else `time.cloudflare.com`.
+	// NTP servers. By default those from DHCP, or else the cloud's, or else `time.cloudflare.com`.
 	Servers []string `json:"servers,omitzero"`
 }
 
