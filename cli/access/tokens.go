@@ -1,6 +1,7 @@
 package access
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"strings"
@@ -14,7 +15,7 @@ import (
 )
 
 // TokenHeader names the cells of a [Token].
-const TokenHeader = "ID STATE ROLES USED EXPIRES"
+const TokenHeader = "ID STATE ROLES USED EXPIRES GROUP"
 
 // A Token is a join token without its secret, as "keelson tokens list" prints it.
 type Token struct {
@@ -31,7 +32,8 @@ type Token struct {
 // Cells returns the token's line of a table.
 func (t Token) Cells() []string {
 	used := fmt.Sprintf("%d/%d", t.Used, t.Uses)
-	return []string{t.ID, t.State, strings.Join(t.Roles, ","), used, t.Expires.Format(time.RFC3339)}
+	expires := t.Expires.Format(time.RFC3339)
+	return []string{t.ID, t.State, strings.Join(t.Roles, ","), used, expires, cmp.Or(t.Group, "-")}
 }
 
 // DefaultTokenTTL is how long a token works, unless the user says otherwise.

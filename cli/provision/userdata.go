@@ -13,6 +13,7 @@ import (
 	"reflect"
 	"slices"
 	"strings"
+	"time"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -47,6 +48,16 @@ type UserDataOptions struct {
 func (o UserDataOptions) AddsControllers() bool {
 	roles, _ := config.ParseRoles(o.Token.Roles) // The cluster reports a mistake.
 	return o.Join && slices.Contains(roles, config.Controller)
+}
+
+// DefaultLimits returns the token's lifetime and uses for an owner who gives none. Only a group of workers gets the
+// most that a token can have, since an autoscaler takes a use for every machine that it ever starts.
+func (o UserDataOptions) DefaultLimits() (ttl time.Duration, uses int32) {
+	const day = 24 * time.Hour
+	if o.AddsControllers() || o.Name != "" {
+		return day, 1
+	}
+	return 365 * day, 1_000_000
 }
 
 // UserData returns an exposed seed as text, for a cloud or a hypervisor to give to machines.

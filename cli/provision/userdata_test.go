@@ -276,6 +276,24 @@ func TestUserDataForControllersLeavesNoWarningOnceTheyHaveJoined(t *testing.T) {
 	fake.WantEvents(`a: a token for "", watched: false`)
 }
 
+func TestOnlyAGroupOfWorkersGetsALastingTokenByDefault(t *testing.T) {
+	for _, c := range []struct {
+		name, roles string
+		ttl         time.Duration
+		uses        int32
+	}{
+		{"", "worker", 365 * 24 * time.Hour, 1_000_000},
+		{"rack-2", "worker", 24 * time.Hour, 1},
+		{"", "controller", 24 * time.Hour, 1},
+		{"", "worker,controller", 24 * time.Hour, 1},
+	} {
+		o := UserDataOptions{Join: true, Name: c.name, Token: access.TokenOptions{Roles: strings.Split(c.roles, ",")}}
+		if ttl, uses := o.DefaultLimits(); ttl != c.ttl || uses != c.uses {
+			t.Errorf("%+v gets %s and %d uses", c, ttl, uses)
+		}
+	}
+}
+
 func TestUserDataThatIsTooLongLeavesNoToken(t *testing.T) {
 	fake := nodetest.NewCluster(t)
 	settings := strings.ReplaceAll(manyNodes(600), "match:", "network: {nameservers: [192.0.2.53]}, match:")

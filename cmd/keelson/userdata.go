@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"os"
 	"slices"
-	"time"
 
 	"github.com/spf13/cobra"
 
@@ -14,9 +13,6 @@ import (
 	"github.com/keelson-os/keelson/cli/provision"
 	"github.com/keelson-os/keelson/cli/ui"
 )
-
-// groupUses is the most uses that a token can have. An autoscaler takes one for every machine that it ever starts.
-const groupUses = 1_000_000
 
 func userDataCommand(g *globals) *cobra.Command {
 	var o provision.UserDataOptions
@@ -39,8 +35,12 @@ the first node is adopted, or until the group's token has ended. After that it i
 			if !o.Join && slices.ContainsFunc(forJoining, cmd.Flags().Changed) {
 				return errors.New("--roles, --group, --uses, --ttl and --controller are for user data with --join")
 			}
-			if o.Name != "" && !cmd.Flags().Changed("uses") {
-				o.Token.Uses = 1
+			ttl, uses := o.DefaultLimits()
+			if !cmd.Flags().Changed("ttl") {
+				o.Token.TTL = ttl
+			}
+			if !cmd.Flags().Changed("uses") {
+				o.Token.Uses = uses
 			}
 			text, err := provision.UserData(ctx, g.conn(), o)
 			if err != nil {
@@ -61,9 +61,11 @@ the first node is adopted, or until the group's token has ended. After that it i
 	flags.StringSliceVar(&o.Token.Roles, "roles", []string{config.Worker},
 		"what machines join as: controller, worker or controller,worker")
 	flags.StringVar(&o.Token.Group, "group", "", "put the machines that join in this one of the configuration's groups")
-	flags.Int32Var(&o.Token.Uses, "uses", groupUses, "how many machines can join; with --name, one")
-	o.Token.TTL = 365 * 24 * time.Hour
-	flags.Var((*duration)(&o.Token.TTL), "ttl", "for how long machines can join, up to 365d")
+	flags.Int32Var(&o.Token.Uses, "uses", 0,
+		"how many machines can join (default: a million; for a controller, or with --name, one)")
+	flags.Var((*duration)(&o.Token.TTL), "ttl",
+		"for how long machines can join, up to 365d (default: 365d; for a controller, or with --name, 24h)")
+	flags.Lookup("ttl").DefValue = "0"
 	flags.StringSliceVar(&o.Controllers, "controller", nil,
 		"a host name or address to join through, such as a load balancer's (default: those that the cluster gives)")
 	cmd.MarkFlagsMutuallyExclusive("config", "join")
@@ -74,7 +76,7 @@ the first node is adopted, or until the group's token has ended. After that it i
 func afterUserData(o provision.UserDataOptions) string {
 	if o.AddsControllers() {
 		const format = "For %s, whoever reads this can join as a controller, and so get every key of the cluster. " +
-			"Guard it like a password, and keep --ttl and --uses small."
+			"Guard it like a password."
 		return fmt.Sprintf(format, ui.Duration(o.Token.TTL))
 	}
 	if o.Join {

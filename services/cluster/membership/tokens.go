@@ -101,7 +101,7 @@ func (s *Store) CreateToken(ctx context.Context, r TokenRequest) (Token, string,
 	case err != nil:
 		return Token{}, "", Refuse(Invalid, "%v", err)
 	case ttl < time.Second || ttl > maxTTL:
-		return Token{}, "", Refuse(Invalid, "the lifetime is %s, and must be from 1 second to 365 days", ttl)
+		return Token{}, "", Refuse(Invalid, "the lifetime must be from 1 second to 365 days")
 	case uses < 1 || uses > maxUses:
 		return Token{}, "", Refuse(Invalid, "the number of uses is %d, and must be from 1 to %d", uses, maxUses)
 	}
