@@ -254,7 +254,7 @@ func TestCloudIronic(t *testing.T) {
 	partition := stock(t, "", "/sbin/sgdisk", "--new", "0:-64MB:0", "--info", "4", disk)
 	start := regexp.MustCompile(`First sector: (\d+)`).FindStringSubmatch(partition)[1]
 	stock(t, "", "dd", "if="+m.VolumeOf(t, cloud), "of="+disk, "seek="+start, "conv=notrunc", "status=none")
-	cloud.Label, m.Server.Devices = "", rig.Drive(disk, "ide-hd,bus=ide.0,bootindex=0")
+	cloud.Label, m.Devices = "", rig.Drive(disk, "ide-hd,bus=ide.0,bootindex=0")
 	m.MoveTo(t, cloud)
 	m.On(t)
 	m.becomes(t, cloudNode{
@@ -284,7 +284,7 @@ func TestCloudNoCloud(t *testing.T) {
 
 	m.Off(t)
 	stock(t, "", "qemu-img", "resize", m.disk, "+20G")
-	m.Server.Devices = system
+	m.Devices = system
 	m.On(t)
 	m.AwaitReady(t)
 	m.is(t, node)

@@ -158,7 +158,8 @@ func TestALaterBootstrapImageIsNotSentTheConfigurationOfEarlierUserData(t *testi
 	nodetest.Must(t, err)
 	_, err = BootstrapSeed(cluster, Bootstrap{Name: "a", Config: &config.File{}})
 	nodetest.Must(t, err)
-	nodetest.Must(t, SendFirstAddons(t.Context(), cluster, wait.Watch{Node: controller.Address(), Timeout: time.Second}))
+	watch := wait.Watch{Node: controller.Address(), Timeout: time.Second}
+	nodetest.Must(t, SendFirstAddons(t.Context(), cluster, watch))
 	fake.WantEvents()
 }
 

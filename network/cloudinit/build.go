@@ -154,7 +154,8 @@ func (b *builder) metric(r route) int {
 func (d *description) usableNameservers() (servers []string) {
 	for _, text := range d.nameservers {
 		address, err := netip.ParseAddr(text)
-		if err != nil || !address.IsGlobalUnicast() && !(address.Is4() && address.IsLinkLocalUnicast()) {
+		canBeAsked := address.IsGlobalUnicast() || address.Is4() && address.IsLinkLocalUnicast()
+		if err != nil || !canBeAsked {
 			d.ignore(fmt.Sprintf("the name server %.60q, which is no address that a node could ask", text))
 		} else if len(servers) < 3 && !slices.Contains(servers, address.String()) {
 			servers = append(servers, address.String())

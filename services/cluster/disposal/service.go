@@ -6,7 +6,6 @@ package disposal
 
 import (
 	"context"
-	"time"
 
 	"github.com/keelson-os/keelson/api/reason"
 	"github.com/keelson-os/keelson/base/graph"
@@ -45,7 +44,7 @@ func (d Disposer) run(ctx context.Context) error {
 		view:     cache.View,
 		members:  d.Members.Get(ctx),
 		inForce:  d.Config.Get(ctx).InForce,
-		slowdown: time.Duration(d.Identity.Get(ctx).Cluster.Slowdown),
+		slowdown: d.Identity.Get(ctx).Cluster.Slowdown,
 		log:      graph.Log(ctx),
 		connect: func(v membership.View) (nodes, error) {
 			return kubeclient.New(d.PKI.Get(ctx), kubecerts.MemberReconcilerUser, v)

@@ -50,7 +50,7 @@ type sweeper struct {
 	members  members
 	inForce  func(context.Context) (*config.File, error)
 	connect  func(membership.View) (nodes, error)
-	slowdown time.Duration
+	slowdown int
 	log      *slog.Logger
 
 	// file is the configuration in force at fileVersion, which is a [membership.Presence.Config].
@@ -59,6 +59,8 @@ type sweeper struct {
 	// doubts are by the members' keys, since a new machine may take a name.
 	doubts map[string]*doubt
 }
+
+func (s *sweeper) slowed(d time.Duration) time.Duration { return d * time.Duration(s.slowdown) }
 
 // sweep settles the doubts that are due. It returns when to call it again, or 0 if only a change calls for that.
 func (s *sweeper) sweep(ctx context.Context) (time.Duration, error) {
@@ -73,12 +75,12 @@ func (s *sweeper) sweep(ctx context.Context) (time.Duration, error) {
 	}
 	s.noteDoubts(v)
 	if err := s.settleDue(ctx, v); err != nil {
-		return s.slowdown * minPause, err
+		return s.slowed(minPause), err
 	}
 	if len(s.doubts) == 0 {
 		return 0, nil
 	}
-	pause := s.slowdown * firstPatience
+	pause := s.slowed(firstPatience)
 	for _, d := range s.doubts {
 		pause = min(pause, time.Until(d.due))
 	}
@@ -90,7 +92,7 @@ func (s *sweeper) readConfig(ctx context.Context, v membership.View) error {
 	if s.file != nil && version == s.fileVersion {
 		return nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, s.slowdown*callTimeout)
+	ctx, cancel := context.WithTimeout(ctx, s.slowed(callTimeout))
 	defer cancel()
 	file, err := s.inForce(ctx)
 	s.file, s.fileVersion = file, version
@@ -140,7 +142,7 @@ func (s *sweeper) settleDue(ctx context.Context, v membership.View) error {
 }
 
 func (s *sweeper) settle(ctx context.Context, api nodes, d *doubt) error {
-	ctx, cancel := context.WithTimeout(ctx, s.slowdown*callTimeout)
+	ctx, cancel := context.WithTimeout(ctx, s.slowed(callTimeout))
 	defer cancel()
 	m, wait := d.member, firstPatience
 	if m.Registered {
@@ -152,7 +154,7 @@ func (s *sweeper) settle(ctx context.Context, api nodes, d *doubt) error {
 		return err
 	case hasNode && !m.Registered:
 		return s.members.NoteRegistered(ctx, m)
-	case hasNode || d.connected || time.Since(d.since) < s.slowdown*wait:
+	case hasNode || d.connected || time.Since(d.since) < s.slowed(wait):
 		return nil
 	}
 	// The copy may be a moment old, and a removal cannot be taken back.

@@ -111,8 +111,10 @@ func TestOnlyADisposableWorkerThatIsAwayAndHasNoNodeIsRemoved(t *testing.T) {
 
 func TestTheWaitBeginsAgainWithEachConnectionAndEachLeader(t *testing.T) {
 	for name, interlude := range map[string]func(w *world, begins bool){
-		"a connection":   func(w *world, begins bool) { w.view.Connected = map[string]bool{"w": begins} },
-		"another leader": func(w *world, begins bool) { w.view.Leader = map[bool]string{true: "b", false: "a"}[begins] },
+		"a connection": func(w *world, begins bool) { w.view.Connected = map[string]bool{"w": begins} },
+		"another leader": func(w *world, begins bool) {
+			w.view.Leader = map[bool]string{true: "b", false: "a"}[begins]
+		},
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			w := newWorld()

@@ -98,7 +98,7 @@ func (r *tracking) step(ctx context.Context) (reconcile.Next, error) {
 	r.report(ctx, storeErr)
 	switch {
 	case storeErr != nil:
-		return reconcile.Within(r.retryDelay()), nil
+		return reconcile.Within(r.retryDelay()), nil //nolint:nilerr // It has been reported, and the values stay.
 	case provider != nil && (!r.described || r.usedHTTP):
 		return reconcile.Within(time.Until(r.askAt)), nil
 	case provider == nil && r.stored == nil && !r.recalled:
