@@ -80,6 +80,7 @@ func (p *publisher) publishPeers(ctx context.Context, v View) {
 		others = v.Where(func(m *Member) bool { return m.Name != v.Self && v.Records[m.Name] != nil })
 	}
 	names, peers := hosts.Peers{}, mesh.Peers{Key: p.wireGuard}
+	holders := v.ipv6Holders(others)
 	for _, m := range others {
 		r := v.Records[m.Name]
 		names[identity.MemberName(m.Name)] = r.Address
@@ -89,7 +90,7 @@ func (p *publisher) publishPeers(ctx context.Context, v View) {
 			LinkLocal: r.LinkLocal,
 			Ranges:    ranges.Parts(p.podRanges, m.Index),
 		}
-		if own := v.Records[v.Self]; r.IPv6.IsValid() && own != nil && !own.IPv6.IsValid() {
+		if own := v.Records[v.Self]; holders[r.IPv6] == m && own != nil && !own.IPv6.IsValid() {
 			peer.IPv6 = p.usableIPv6(r.IPv6)
 		}
 		peers.All = append(peers.All, peer)

@@ -3,6 +3,7 @@ package membership
 import (
 	"context"
 	"fmt"
+	"net/netip"
 	"testing"
 	"testing/synctest"
 
@@ -13,16 +14,15 @@ import (
 	"github.com/keelson-os/keelson/network/mesh"
 )
 
-// published returns the status of "membership" on a node that starts with a view, and the values that it provides.
-// A value that is not provided is nil.
-func published(t *testing.T, v View) (graph.Status, *EtcdID, *Roles) {
+// published returns the status of "membership" on a node that starts with a view, and its publisher.
+func published(t *testing.T, v View) (graph.Status, publisher) {
 	out := Tracker{
 		EtcdID: graph.NewValue[EtcdID]("id"),
 		Roles:  graph.NewValue[Roles]("roles"),
 		Hosts:  graph.NewValue[hosts.Peers]("hosts"),
 		Mesh:   graph.NewValue[mesh.Peers]("mesh"),
 	}
-	p := publisher{out: out}
+	p := publisher{out: out, usableIPv6: func(a netip.Addr) netip.Addr { return a }}
 	g := graphtest.Run(t, graph.Service{
 		Name:     Name,
 		Provides: graph.Keys(out.EtcdID, out.Roles, out.Hosts, out.Mesh),
@@ -34,7 +34,7 @@ func published(t *testing.T, v View) (graph.Status, *EtcdID, *Roles) {
 	})
 	synctest.Wait()
 	all, _ := g.Statuses()
-	return all[0], p.etcdID, p.roles
+	return all[0], p
 }
 
 func TestWhatANodeRunsInEachStateOfItsMembership(t *testing.T) {
@@ -62,7 +62,8 @@ func TestWhatANodeRunsInEachStateOfItsMembership(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			v := viewOf("a", "a")
 			c.change(&v, v.Members["a"])
-			status, id, roles := published(t, v)
+			status, p := published(t, v)
+			id, roles := p.etcdID, p.roles
 			gotID, gotRoles := nothing, nothing
 			if id != nil {
 				gotID = string(*id)
@@ -75,4 +76,27 @@ func TestWhatANodeRunsInEachStateOfItsMembership(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestAMemberAttractsNoTrafficByAnnouncingAnothersIPv6Address(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		v := viewOf("ab", "a")
+		v.Records = map[string]*Record{"a": {}}
+		for name, address := range map[string]string{
+			"b": "fd00::1", "c": "fd00::1", "d": "fd00::2", "e": "fd00::2", "f": "fd00::3",
+		} {
+			if v.Members[name] == nil {
+				v.Members[name] = &Member{Name: name}
+			}
+			v.Records[name] = &Record{Endpoint: Endpoint{IPv6: netip.MustParseAddr(address)}}
+		}
+		_, p := published(t, v)
+		var routed []netip.Addr
+		for _, peer := range p.mesh.All {
+			routed = append(routed, peer.IPv6)
+		}
+		if got, want := fmt.Sprint(routed), "[fd00::1 invalid IP invalid IP invalid IP fd00::3]"; got != want {
+			t.Errorf("the controller b and the workers c to f get %s, want %s", got, want)
+		}
+	})
 }
