@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -14,6 +15,7 @@ import (
 	"github.com/keelson-os/keelson/api/reason"
 	"github.com/keelson-os/keelson/base/graph"
 	"github.com/keelson-os/keelson/base/reconcile"
+	"github.com/keelson-os/keelson/base/retry"
 	"github.com/keelson-os/keelson/kubernetes/component"
 	"github.com/keelson-os/keelson/network/ranges"
 	"github.com/keelson-os/keelson/services/cluster/kubecerts"
@@ -32,17 +34,17 @@ func NodeService(machine *Machine, api *graph.Value[component.APIServer], ready 
 			if _, err := api.Wait(ctx); err != nil {
 				return err
 			}
-			return followNode(ctx, machine, ready)
+			client, err := component.Client(machine.config, kubecerts.Kubelet)
+			if err != nil {
+				return err
+			}
+			return followNode(ctx, client, machine, ready)
 		},
 	}
 }
 
-func followNode(ctx context.Context, machine *Machine, ready func()) error {
+func followNode(ctx context.Context, client kubernetes.Interface, machine *Machine, ready func()) error {
 	config := machine.config
-	client, err := component.Client(config, kubecerts.Kubelet)
-	if err != nil {
-		return err
-	}
 	factory := component.Informers(client, "", "metadata.name="+config.NodeName)
 	nodes := factory.Core().V1().Nodes()
 	changes, err := component.Changes(nodes.Informer())
@@ -50,25 +52,31 @@ func followNode(ctx context.Context, machine *Machine, ready func()) error {
 		return err
 	}
 	factory.Start(ctx.Done())
+	refusals := retry.Backoff{First: time.Second, Max: time.Minute}
 	step := func(ctx context.Context) (reconcile.Next, error) {
 		node, _ := nodes.Lister().Get(config.NodeName) // It is nil until the kubelet has registered it.
 		if node != nil && node.Spec.PodCIDR == "" {
 			return reconcile.OnChange(), setPodRanges(ctx, client, config)
 		}
+		next, lacking := reconcile.OnChange(), ""
 		if node != nil {
-			if needed, err := machine.update(ctx, client.CoreV1().Nodes(), node); needed {
-				return reconcile.OnChange(), err
+			// An admission policy may refuse the write for good, and the Node takes pods without it.
+			if needed, err := machine.update(ctx, client.CoreV1().Nodes(), node); err != nil {
+				next, lacking = reconcile.Within(refusals.Next()), "cannot "+err.Error()
+			} else if !needed {
+				refusals.Reset()
+				lacking = machine.remark(node)
 			}
 		}
 		remark, trouble := judgeNode(node, config)
 		if trouble != nil {
 			graph.Trouble(ctx, trouble)
-			return reconcile.OnChange(), nil
+			return next, nil
 		}
-		graph.Describe(ctx, cmp.Or(remark, machine.remark(node)))
+		graph.Describe(ctx, cmp.Or(remark, lacking))
 		graph.Ready(ctx)
 		ready()
-		return reconcile.OnChange(), nil
+		return next, nil
 	}
 	return reconcile.Loop{Inputs: reconcile.On(changes, &machine.changed), Step: step}.Run(ctx)
 }
