@@ -43,13 +43,15 @@ func lastingAmong(all []netlink.Addr, configured []string) (found []lasting) {
 }
 
 // pickIPv6 returns the machine's IPv6 address, which is invalid if it has none. One on the primary link is best, then
-// one from the settings, then one that is not on its way out, then the current one, and then the lowest.
+// one from the settings, then a unique local one, whose prefix no ISP changes, then the current one, then one that is
+// not on its way out, and then the lowest. Each change restarts Kubernetes.
 func (held Leases) pickIPv6(primaryLink int, current netip.Addr) (best netip.Addr) {
 	bestRank := -1
 	for _, index := range slices.Sorted(maps.Keys(held.byLink)) {
 		for _, l := range held.byLink[index].lasting {
-			rank := 0
-			for _, merit := range []bool{index == primaryLink, l.configured, !l.deprecated, l.address == current} {
+			rank, isCurrent := 0, l.address == current
+			local := l.address.IsPrivate() && (isCurrent || !l.deprecated)
+			for _, merit := range []bool{index == primaryLink, l.configured, local, isCurrent, !l.deprecated} {
 				rank *= 2
 				if merit {
 					rank++
