@@ -68,7 +68,10 @@ func (c Cluster) everyNode(ctx context.Context, cluster *state.Cluster) ([]state
 		return cluster.Nodes, err
 	}
 	defer s.Close()
-	members, _ := c.MembersKnownTo(ctx, s) // a node that has not joined knows none
+	members, err := c.MembersKnownTo(ctx, s)
+	if err != nil && len(cluster.Nodes) == 0 { // otherwise it may be a node that has not joined, and knows none
+		return nil, Named(s.Node.Name, err)
+	}
 	for _, m := range members {
 		cluster.Put(cluster.Node(m.GetName()))
 	}
@@ -89,7 +92,7 @@ func (c Cluster) Targets(ctx context.Context) ([]state.Node, error) {
 		return nil, err
 	}
 	nodes, err := c.everyNode(ctx, cluster)
-	if IsRevoked(err) {
+	if IsRevoked(err) || len(nodes) == 0 { // a home may have only the endpoint
 		return nodes, err
 	}
 	return nodes, nil // after any other error, the caller will report each node as unreachable

@@ -113,3 +113,13 @@ func TestANodeWhoseAddressIsSilentIsSoonReachedThroughTheEndpoint(t *testing.T) 
 		t.Errorf("got %q: %v", status.GetName(), err)
 	}
 }
+
+func TestACommandForAllNodesFailsIfOnlyTheEndpointIsKnownAndThatIsDown(t *testing.T) {
+	c := nodetest.NewCluster(t)
+	a := nodetest.Controller("a")
+	c.Add(a)
+	behindBalancer(t, c, a)
+	a.Stop()
+	err := c.Conn().OnEach(t.Context(), func(context.Context, *conn.Session) error { return nil })
+	nodetest.WantError(t, err, "the endpoint")
+}
