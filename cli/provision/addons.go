@@ -36,10 +36,7 @@ func SendFirstAddons(ctx context.Context, cluster conn.Cluster, controller wait.
 		}
 		return fmt.Errorf(`the cluster runs, but lacks its add-ons; send them with "keelson config apply": %w`, err)
 	}
-	if err := cluster.Home.SaveFirstConfig(nil); err != nil {
-		return err
-	}
-	return cluster.Home.SaveFirstAddons(nil)
+	return cluster.Home.DropFirst()
 }
 
 func takesChanges(ctx context.Context, cluster conn.Cluster) bool {

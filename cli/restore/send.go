@@ -27,16 +27,23 @@ func (r restore) send(ctx context.Context, node state.Node, s *conn.Session) err
 		return err
 	}
 	during, after := homeStates(before, node, string(r.backup.CAs))
+	if before.SecretExposed { // The home gives that secret up now, so another try knows the node by its own CAs.
+		during.CAs += string(s.LastStatus.GetAuthorities())
+	}
 	if err := home.Save(during); err != nil {
 		return err
 	}
 	err = r.upload(ctx, s)
 	if err == nil {
-		return home.Save(after)
+		if err := home.Save(after); err != nil {
+			return err
+		}
+		return home.DropFirst()
 	}
 	// The connection was lost, and the node may have taken the backup all the same.
 	if code := status.Code(err); code == codes.Unavailable || code == codes.Canceled {
-		return err
+		dropErr := home.DropFirst()
+		return errors.Join(conn.Plain(err), dropErr)
 	}
 	undoErr := putBack(home, before)
 	return errors.Join(conn.Plain(err), undoErr)

@@ -7,6 +7,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/keelson-os/keelson/api/client"
@@ -43,7 +44,7 @@ func (r restore) reachTarget(ctx context.Context) (state.Node, *conn.Session, er
 	r.data.announce(r.cluster.UI, r.OverwriteVolumes)
 	isolate := r.mustIsolate(known, hasCluster)
 	if r.Address != "" {
-		return r.reachByAddress(ctx, known.Secret, isolate)
+		return r.reachByAddress(ctx, known, isolate)
 	}
 	var node state.Node
 	if hasCluster {
@@ -163,7 +164,7 @@ func (r restore) startLocalMachine(ctx context.Context, isolate bool) (state.Nod
 
 // reachByAddress connects to a machine that shows a code, or that the home's bootstrap image has installed.
 func (r restore) reachByAddress(
-	ctx context.Context, homeSecret string, isolate bool,
+	ctx context.Context, known state.Cluster, isolate bool,
 ) (state.Node, *conn.Session, error) {
 	node := conn.NodeAt("", r.Address)
 	if m := r.localMachine(); m != nil {
@@ -179,7 +180,14 @@ func (r restore) reachByAddress(
 			return node, nil, err
 		}
 	}
-	s, err := awaitRoles(ctx, r.cluster.Home, node, cmp.Or(node.Secret, homeSecret))
+	s, err := awaitRoles(ctx, r.cluster.Home, node, cmp.Or(node.Secret, known.Secret))
+	// The secret of user data ends when the home lists the node, as it does after a restore that was cut off.
+	i := slices.IndexFunc(known.Nodes, func(n state.Node) bool { return n.NodeAPI == node.NodeAPI })
+	if conn.IsDenied(err) && i >= 0 {
+		if pinned, dialErr := r.cluster.Dial(ctx, known.Nodes[i]); dialErr == nil {
+			return known.Nodes[i], pinned, nil
+		}
+	}
 	if err != nil {
 		return node, nil, err
 	}

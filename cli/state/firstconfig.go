@@ -30,3 +30,11 @@ func (h Home) SaveFirstConfig(file *config.File) error {
 	}
 	return firstConfigFormat.Save(h.Path(firstConfigFile), file)
 }
+
+// DropFirst removes the first configuration and add-ons, once the cluster has them or is not a new one any more.
+func (h Home) DropFirst() error {
+	if err := h.SaveFirstConfig(nil); err != nil {
+		return err
+	}
+	return h.SaveFirstAddons(nil)
+}
