@@ -13,6 +13,7 @@ import (
 	"github.com/keelson-os/keelson/api/client"
 	"github.com/keelson-os/keelson/api/config"
 	nodev1 "github.com/keelson-os/keelson/api/node/v1"
+	"github.com/keelson-os/keelson/api/reason"
 	"github.com/keelson-os/keelson/cli/conn"
 	"github.com/keelson-os/keelson/cli/state"
 	"github.com/keelson-os/keelson/cli/wait"
@@ -53,6 +54,10 @@ func awaitName(ctx context.Context, cluster conn.Cluster, node state.Node) (stri
 		if obstacle == nil || conn.IsDenied(obstacle) {
 			return true, obstacle
 		}
+		if reason.Of(conn.Plain(obstacle)) == reason.UntrustedNode && isOfAnotherCluster(ctx, cluster.Home, node) {
+			obstacle = errAnotherCluster
+			return true, obstacle
+		}
 		say("Waiting: " + conn.Plain(obstacle).Error())
 		return false, nil
 	})
@@ -60,6 +65,28 @@ func awaitName(ctx context.Context, cluster conn.Cluster, node state.Node) (stri
 		return "", cmp.Or(obstacle, err)
 	}
 	return name, nil
+}
+
+var errAnotherCluster = reason.UntrustedNode.New("it is a node of another cluster; each machine with a first node's " +
+	`user data or a bootstrap image makes its own, so start further ones with "keelson user-data --join" ` +
+	`or "keelson media --join"`)
+
+// isOfAnotherCluster reports whether a machine says that it has CAs, and the home has pinned none of them. One that is
+// still starting has none.
+func isOfAnotherCluster(ctx context.Context, home state.Home, node state.Node) bool {
+	known, err := home.Cluster()
+	if err != nil {
+		return false
+	}
+	user, err := home.Admin()
+	if err != nil {
+		return false
+	}
+	ctx, cancel := context.WithTimeout(ctx, conn.CallTimeout)
+	defer cancel()
+	status, _ := client.Unverified(ctx, node.NodeAPI, user) // without an answer it has no CAs
+	cas := string(status.GetAuthorities())
+	return cas != "" && conn.CAsWithout(known.CAs, cas) == known.CAs
 }
 
 // askName returns a node's problems as the error while it has no name.

@@ -150,6 +150,26 @@ func TestWhoeverReadsAFirstNodesUserDataLaterCannotPoseAsANode(t *testing.T) {
 	}
 }
 
+func TestASecondMachineWithAFirstNodesUserDataIsRefusedAtOnce(t *testing.T) {
+	first, second := nodetest.Controller("a"), nodetest.Controller("b")
+	_, cluster := withoutCluster(t, first)
+	text, err := UserData(t.Context(), cluster, UserDataOptions{})
+	nodetest.Must(t, err)
+	first.Secret = readUserData(t, text).Secret
+	second.Secret = first.Secret
+	nodetest.Must(t, AdoptInstalled(t.Context(), cluster, first.Address().NodeAPI))
+	nodetest.NewCluster(t).Add(second)
+	ctx, cancel := context.WithTimeout(t.Context(), 10*time.Second)
+	defer cancel()
+	nodetest.WantError(t, AdoptInstalled(ctx, cluster, second.Address().NodeAPI), "of another cluster")
+	nodetest.Must(t, ctx.Err())
+
+	second.Edit(func(s *nodev1.StatusResponse) { s.Authorities = nil })
+	if isOfAnotherCluster(ctx, cluster.Home, second.Address()) {
+		t.Error("a machine that has no identity yet is not waited for")
+	}
+}
+
 func TestALaterBootstrapImageIsNotSentTheConfigurationOfEarlierUserData(t *testing.T) {
 	var sent *config.File
 	controller := firstController{newController{Node: nodetest.Controller("a"), revision: 1}, &sent}
