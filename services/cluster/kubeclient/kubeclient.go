@@ -3,6 +3,7 @@
 package kubeclient
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"encoding/json"
@@ -75,9 +76,16 @@ func (c *Client) callAs(ctx context.Context, method, path, body, kind string) ([
 	defer response.Body.Close()
 	answer, err := io.ReadAll(response.Body)
 	if response.StatusCode >= http.StatusMultipleChoices && response.StatusCode != http.StatusNotFound {
-		return nil, fmt.Errorf("%s %s: %s: %.500s", method, path, response.Status, answer)
+		return nil, fmt.Errorf("%s %s: %s: %.500s", method, path, response.Status, message(answer))
 	}
 	return answer, err
+}
+
+// message returns the message of a Status, or else the whole answer, on one line.
+func message(answer []byte) string {
+	var status struct{ Message string }
+	_ = json.Unmarshal(answer, &status) // it may be plain text
+	return strings.Join(strings.Fields(cmp.Or(status.Message, string(answer))), " ")
 }
 
 // Delete deletes the object at a path of the API. It succeeds if there is no such object.

@@ -23,7 +23,7 @@ func (c *Client) HasNode(ctx context.Context, name string) (bool, error) {
 		return false, fmt.Errorf("GET %s: %w", path, err)
 	}
 	if answer.Metadata.Name != name && (answer.Reason != "NotFound" || answer.Details.Name != name) {
-		return false, fmt.Errorf("GET %s: the answer is not about that Node: %.500s", path, text)
+		return false, fmt.Errorf("GET %s: the answer is not about that Node: %.500s", path, message(text))
 	}
 	return answer.Metadata.Name == name, nil
 }

@@ -30,3 +30,19 @@ func TestANodeIsMissingOnlyIfTheAPIServerSaysSo(t *testing.T) {
 		}
 	}
 }
+
+func TestAFailureIsOneLine(t *testing.T) {
+	for body, want := range map[string]string{
+		"{\n  \"kind\": \"Status\",\n  \"message\": \"nodes is forbidden\"\n}": "nodes is forbidden",
+		"no Status,\nbut text": "no Status, but text",
+	} {
+		server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+			http.Error(w, body, http.StatusForbidden)
+		}))
+		_, err := (&Client{baseURL: server.URL, client: server.Client()}).HasNode(t.Context(), "w")
+		server.Close()
+		if fmt.Sprint(err) != "GET /api/v1/nodes/w: 403 Forbidden: "+want {
+			t.Errorf("it says: %v", err)
+		}
+	}
+}
