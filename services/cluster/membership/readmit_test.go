@@ -118,3 +118,17 @@ func TestWhoIsNotReadmitted(t *testing.T) {
 	_, err = store.Readmit(t.Context(), good)
 	refused(t, err, "connected under another key")
 }
+
+func TestAMachineIsNotReadmittedInARoleThatNeedsASharedLAN(t *testing.T) {
+	c, r := withWorker(t)
+	r.Platform, r.Settings = config.AWS, config.Kubernetes{VirtualIP: "192.0.2.9"}
+	r.Roles = []string{config.Controller}
+	if _, err := c.store().Readmit(t.Context(), r); reason.Of(err) != reason.NoSharedLAN {
+		t.Errorf("it is readmitted with %v", err)
+	}
+	c.expectRevoked()
+	r.Roles = nil
+	if m := must(c.store().Readmit(t.Context(), r)); m.Platform != config.AWS {
+		t.Errorf("as a worker, its platform is %q", m.Platform)
+	}
+}

@@ -2,6 +2,7 @@ package peerapi
 
 import (
 	"net/netip"
+	"strings"
 	"testing"
 
 	"github.com/keelson-os/keelson/api/config"
@@ -37,6 +38,25 @@ func TestAMachineWithoutTheLANThatTheSettingsNeedIsRefused(t *testing.T) {
 	}
 	if got := c.MemberCache.View().SiteOf("w").Platform; got != config.AWS {
 		t.Errorf("before it has connected, its platform is %q", got)
+	}
+}
+
+func TestAnEndedTokenLearnsNothingOfTheConfiguration(t *testing.T) {
+	file := &config.File{Nodes: []config.Node{{Name: "w", Match: config.Machine{Serial: "another"}}}}
+	file.SetDefaults()
+	c := startController(t, func(b *Backend, cache *membership.Cache) {
+		client := etcdtest.Alone(t).Dial()
+		b.Config = must(configrollout.Open(t.Context(), client, cache, b.ControllerSecrets.Keys(), file))
+	})
+	made, address := c.token(t, 1), netip.MustParseAddr("127.0.0.2")
+	_, err := joinAs(t.Context(), c.address, made.Text(), "w", address)
+	fails(t, err, "claims another machine")
+	if err := c.Backend().Store.RevokeToken(t.Context(), made.ID); err != nil {
+		t.Fatal(err)
+	}
+	_, err = joinAs(t.Context(), c.address, made.Text(), "w", address)
+	if reason.Of(err) != reason.TokenRefused || strings.Contains(err.Error(), "claims") {
+		t.Errorf("it is told: %v", err)
 	}
 }
 
