@@ -27,6 +27,7 @@ var (
 	// mayBeEmpty may be "" or [], if that is written out.
 	mayBeEmpty = []string{
 		"addons[].manifest",
+		"externalAddresses",
 		"kubernetes.files.*",
 		"kubernetes.extraArgs.apiserver.*",
 		"kubernetes.extraArgs.controllerManager.*",
