@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"regexp"
 	"runtime"
 	"strconv"
 	"strings"
@@ -33,25 +34,28 @@ var acceleratorFormat = atomicfile.Format[Accelerator]{Name: "keelson-accelerato
 // operations, which programs prefer and which are slow to emulate.
 const emulatedCPU = "qemu64,-svm,+ssse3,+sse4.1,+sse4.2,+popcnt,+aes,+pclmulqdq,+rdrand,+rdtscp"
 
+// mangledFlags matches the versions of QEMU whose CMPXCHG16B can leave an earlier instruction's operand in the CPU's
+// flags. Linux uses it to allocate memory, and dies of a double fault if it is interrupted just then.
+var mangledFlags = regexp.MustCompile(`QEMU emulator version [0-7]\.`)
+
 // Arguments returns the arguments that make QEMU use the accelerator.
 func (a Accelerator) Arguments() []string {
 	if a.KVM {
 		return []string{"-accel", "kvm", "-cpu", "host", "-smp", strconv.Itoa(min(runtime.NumCPU(), 2))}
 	}
+	cpu := emulatedCPU
+	if mangledFlags.MatchString(a.Host) {
+		cpu += ",-cx16"
+	}
 	// With two emulated CPUs, QEMU 7.2 now and then crashes a kernel that is patching itself.
 	// Kubernetes can overflow the default cache of translated code, which takes memory only as it fills.
-	return []string{"-accel", "tcg,tb-size=2000", "-cpu", emulatedCPU, "-smp", "1"}
+	return []string{"-accel", "tcg,tb-size=2000", "-cpu", cpu, "-smp", "1"}
 }
 
 // FindAccelerator finds out whether KVM works. /dev/kvm can open and still fail
 // every guest, so the test is a real boot of image, which is left unchanged.
 // The answer is kept in cacheFile until the kernel or QEMU changes.
 func FindAccelerator(ctx context.Context, cacheFile, image string) (Accelerator, error) {
-	kvm, err := os.OpenFile("/dev/kvm", os.O_RDWR, 0)
-	if err != nil {
-		return Accelerator{Reason: err.Error()}, nil //nolint:nilerr // that is the answer
-	}
-	kvm.Close()
 	kernel, err := os.ReadFile("/proc/version")
 	if err != nil {
 		return Accelerator{}, err
@@ -61,6 +65,11 @@ func FindAccelerator(ctx context.Context, cacheFile, image string) (Accelerator,
 		return Accelerator{}, err
 	}
 	a := Accelerator{KVM: true, Host: string(kernel) + string(version)}
+	kvm, err := os.OpenFile("/dev/kvm", os.O_RDWR, 0)
+	if err != nil {
+		return Accelerator{Reason: err.Error(), Host: a.Host}, nil //nolint:nilerr // that is the answer
+	}
+	kvm.Close()
 	if known, err := acceleratorFormat.Load(cacheFile); err == nil && known.Host == a.Host {
 		return known, nil
 	}
