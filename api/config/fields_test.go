@@ -135,6 +135,7 @@ func TestNoEmptyValueStandsForTheDefault(t *testing.T) {
 		"metrics.from", "addons", "needs", "taints", "modules", "disks", "allow", "forward", "except", "mirrors",
 		"interfaces", "bonds", "vlans", "routes", "addresses", "extraSANs", "loadBalancerCIDRs", "enable", "disable",
 		"bridges", "creationTimestamp", "values.k", "valuesFiles", "namespaceLabels.k", "kernelArguments",
+		"externalAddresses",
 	}
 	for _, p := range places(t) {
 		if slices.ContainsFunc(none, func(end string) bool { return strings.HasSuffix("."+p.path, "."+end) }) {
