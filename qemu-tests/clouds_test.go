@@ -248,7 +248,7 @@ func TestCloudOpenStack(t *testing.T) {
 func TestCloudIronic(t *testing.T) {
 	m := newCloudMachine(t, "openstack", "")
 	cloud := platformtest.Ironic(m.VM(m.userData)).StandIn
-	disk := m.Rack.Disk(t, 32, "")
+	disk := m.Disk(t, 32, "")
 	stock(t, "", "qemu-img", "convert", "-n", "--target-is-zero", "-O", "raw", m.disk, disk)
 	stock(t, "", "/sbin/sgdisk", "--move-second-header", disk)
 	partition := stock(t, "", "/sbin/sgdisk", "--new", "0:-64MB:0", "--info", "4", disk)

@@ -57,7 +57,8 @@ func (c Cluster) State() (*state.Cluster, error) {
 		return &cluster, errors.New(`the cluster has no nodes yet; run "keelson up" again`)
 	}
 	return &cluster, errors.New(
-		`the cluster has no nodes yet; start the first one from its image or user data, and run "keelson adopt ADDRESS"`)
+		`the cluster has no nodes yet; start the first one from its image or user data, ` +
+			`and run "keelson adopt ADDRESS"`)
 }
 
 // KeepRevocations stores a node's list of revocations in the home. It warns if that fails, since a later restore
