@@ -3,38 +3,17 @@ package localroutes
 import (
 	"net"
 	"net/netip"
-	"os"
-	"os/exec"
 	"strings"
-	"syscall"
 	"testing"
 
 	"github.com/vishvananda/netlink"
 
+	"github.com/keelson-os/keelson/network/networktest"
 	"github.com/keelson-os/keelson/network/ranges"
 )
 
-// inOwnNetwork reports whether the test has a network namespace of its own. If not, it runs the test again in one.
-func inOwnNetwork(t *testing.T) bool {
-	const variable = "KEELSON_TEST_OWN_NETWORK"
-	if os.Getenv(variable) != "" {
-		return true
-	}
-	cmd := exec.CommandContext(t.Context(), "/proc/self/exe", "-test.run=^"+t.Name()+"$")
-	cmd.Env = append(os.Environ(), variable+"=1")
-	cmd.SysProcAttr = &syscall.SysProcAttr{
-		Cloneflags:  syscall.CLONE_NEWUSER | syscall.CLONE_NEWNET,
-		UidMappings: []syscall.SysProcIDMap{{HostID: os.Getuid(), Size: 1}},
-		GidMappings: []syscall.SysProcIDMap{{HostID: os.Getgid(), Size: 1}},
-	}
-	if out, err := cmd.CombinedOutput(); err != nil {
-		t.Fatalf("%v:\n%s", err, out)
-	}
-	return false
-}
-
 func TestTheMachineAnswersForTheRangesOfTheLastCall(t *testing.T) {
-	if !inOwnNetwork(t) {
+	if !networktest.InOwnNetwork(t) {
 		return
 	}
 	lo := &netlink.Device{LinkAttrs: netlink.LinkAttrs{Index: loopback}}

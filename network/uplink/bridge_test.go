@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/keelson-os/keelson/kernel/sysctl"
+	"github.com/keelson-os/keelson/network/networktest"
 )
 
 // bridgeOption returns the low byte of an IFLA_BR_* attribute, which package netlink does not read.
@@ -62,7 +63,7 @@ func addGuest(t *testing.T, bridge string) {
 }
 
 func TestABridgeTakesOverItsNICsAddressAndGivesItBack(t *testing.T) {
-	if !inOwnNetwork(t) {
+	if !networktest.InOwnNetwork(t) {
 		return
 	}
 	const alone = "eth0 75 1500 192.0.2.9/24 via 192.0.2.1, no br0"
@@ -90,7 +91,7 @@ func TestABridgeTakesOverItsNICsAddressAndGivesItBack(t *testing.T) {
 }
 
 func TestABridgesGuestsChangeNothingOfItAndOutlastEveryChange(t *testing.T) {
-	if !inOwnNetwork(t) {
+	if !networktest.InOwnNetwork(t) {
 		return
 	}
 	const bridge = "bridges: [{name: br0, members: [{driver: veth}], addresses: [192.0.2.50/24]}]"
@@ -121,7 +122,7 @@ func TestABridgesGuestsChangeNothingOfItAndOutlastEveryChange(t *testing.T) {
 }
 
 func TestNetfilterSeesEveryBridgeButThoseToTheLAN(t *testing.T) {
-	if !inOwnNetwork(t) {
+	if !networktest.InOwnNetwork(t) {
 		return
 	}
 	filtered := func() string {

@@ -11,10 +11,11 @@ import (
 	"github.com/keelson-os/keelson/api/reason"
 	"github.com/keelson-os/keelson/base/graph"
 	"github.com/keelson-os/keelson/network/dhcp"
+	"github.com/keelson-os/keelson/network/networktest"
 )
 
 func TestAnUnusedNICThatCannotBeSetUpIsOnlyAWarning(t *testing.T) {
-	if !inOwnNetwork(t) {
+	if !networktest.InOwnNetwork(t) {
 		return
 	}
 	plugIn(t, "wire", 9, serveDHCP)
@@ -43,7 +44,7 @@ func TestAnUnusedNICThatCannotBeSetUpIsOnlyAWarning(t *testing.T) {
 }
 
 func TestANICWithNoDriverIsNamed(t *testing.T) {
-	if !inOwnNetwork(t) {
+	if !networktest.InOwnNetwork(t) {
 		return
 	}
 	m := newMachine(t)
@@ -68,7 +69,7 @@ func TestANICWithNoDriverIsNamed(t *testing.T) {
 }
 
 func TestAUSBAdapterWithNoDriverIsNamedWhileThereIsNoOtherNIC(t *testing.T) {
-	if !inOwnNetwork(t) {
+	if !networktest.InOwnNetwork(t) {
 		return
 	}
 	m := newMachine(t)
@@ -104,7 +105,7 @@ func TestABondThatLacksOnlySomeMembersIsOnlyAWarning(t *testing.T) {
 }
 
 func TestTheFirstNICGivesTheAddressAlthoughItsLeaseComesSecond(t *testing.T) {
-	if !inOwnNetwork(t) {
+	if !networktest.InOwnNetwork(t) {
 		return
 	}
 	m := newMachine(t)
@@ -124,7 +125,7 @@ func TestTheFirstNICGivesTheAddressAlthoughItsLeaseComesSecond(t *testing.T) {
 }
 
 func TestAReusedLeasesRoutesYieldUntilAServerConfirmsIt(t *testing.T) {
-	if !inOwnNetwork(t) {
+	if !networktest.InOwnNetwork(t) {
 		return
 	}
 	apply := func(name, subnet string, isReused bool) {
@@ -163,7 +164,7 @@ func TestAVirtualFunctionDoesNotShareItsMastersLease(t *testing.T) {
 }
 
 func TestABMCsNICNeverGivesTheNodeItsAddress(t *testing.T) {
-	if !inOwnNetwork(t) {
+	if !networktest.InOwnNetwork(t) {
 		return
 	}
 	m := newMachine(t)
@@ -191,7 +192,7 @@ func TestABMCsNICNeverGivesTheNodeItsAddress(t *testing.T) {
 }
 
 func TestAUSBAdapterCanBeTheOnlyNIC(t *testing.T) {
-	if !inOwnNetwork(t) {
+	if !networktest.InOwnNetwork(t) {
 		return
 	}
 	m := newMachine(t)

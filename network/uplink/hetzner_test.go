@@ -10,6 +10,7 @@ import (
 	"github.com/vishvananda/netlink"
 
 	"github.com/keelson-os/keelson/base/graph"
+	"github.com/keelson-os/keelson/network/networktest"
 	"github.com/keelson-os/keelson/network/ranges"
 )
 
@@ -29,7 +30,7 @@ func leaseAtHetzner(address, gateway, to string) func(*testing.T, string) {
 
 // The settings are those that package platform makes for a server with IPv6 and a private network.
 func TestAHetznerServerWithNoPublicIPv4GoesByItsPrivateNetwork(t *testing.T) {
-	if !inOwnNetwork(t) {
+	if !networktest.InOwnNetwork(t) {
 		return
 	}
 	plugIn(t, "eth0", 0, leaseAtHetzner("100.65.9.93", "172.31.1.1", "198.51.100.200/32"))

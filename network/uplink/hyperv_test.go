@@ -7,10 +7,12 @@ import (
 	"testing"
 
 	"github.com/vishvananda/netlink"
+
+	"github.com/keelson-os/keelson/network/networktest"
 )
 
 func TestHyperVsVirtualFunctionIsLeftAlone(t *testing.T) {
-	if !inOwnNetwork(t) {
+	if !networktest.InOwnNetwork(t) {
 		return
 	}
 	m := newMachine(t)

@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/keelson-os/keelson/api/config"
+	"github.com/keelson-os/keelson/network/networktest"
 )
 
 func TestTheConfigurationOverridesThePlatformLinkByLink(t *testing.T) {
@@ -79,7 +80,7 @@ func TestWhoseNameServersAndTimeServersCount(t *testing.T) {
 }
 
 func TestALinkGetsThePlatformsAddressAndAMissingNICIsOnlyAWarning(t *testing.T) {
-	if !inOwnNetwork(t) {
+	if !networktest.InOwnNetwork(t) {
 		return
 	}
 	plugIn(t, "eth0", 0, nil)

@@ -4,11 +4,12 @@ import (
 	"testing"
 
 	"github.com/keelson-os/keelson/network/metadataguard"
+	"github.com/keelson-os/keelson/network/networktest"
 	"github.com/keelson-os/keelson/network/ranges"
 )
 
 func TestAMemberReachesTheKubeletByIPv6(t *testing.T) {
-	if !inOwnNetwork(t) {
+	if !networktest.InOwnNetwork(t) {
 		return
 	}
 	node, other := newSite(t)

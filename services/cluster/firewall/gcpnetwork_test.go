@@ -23,6 +23,7 @@ import (
 	"github.com/keelson-os/keelson/base/graph/graphtest"
 	"github.com/keelson-os/keelson/kernel/modules"
 	"github.com/keelson-os/keelson/kernel/sysctl"
+	"github.com/keelson-os/keelson/network/networktest"
 	"github.com/keelson-os/keelson/network/podnet"
 	"github.com/keelson-os/keelson/network/uplink"
 	"github.com/keelson-os/keelson/services/node/platform"
@@ -132,7 +133,7 @@ func startNetwork(t *testing.T, plans <-chan uplink.Plan) *atomic.Pointer[uplink
 }
 
 func TestANodeWorksOnGCPsNetwork(t *testing.T) {
-	if !inOwnNetwork(t) {
+	if !networktest.InOwnNetwork(t) {
 		return
 	}
 	const own, own6, closedPort, patience = "192.0.2.10", "2001:db8:0:1:0:10::", 9999, 30 * time.Second

@@ -11,6 +11,7 @@ import (
 
 	"github.com/keelson-os/keelson/api/config"
 	"github.com/keelson-os/keelson/network/metadataguard"
+	"github.com/keelson-os/keelson/network/networktest"
 	"github.com/keelson-os/keelson/network/ranges"
 )
 
@@ -83,7 +84,7 @@ func (s cloudSite) admit(pods ...place) (all []metadataguard.Port) {
 }
 
 func TestPodsReachTheCloudsDNSButNotItsMetadata(t *testing.T) {
-	if !inOwnNetwork(t) {
+	if !networktest.InOwnNetwork(t) {
 		return
 	}
 	s := newCloudSite(t)
@@ -113,7 +114,7 @@ func TestPodsReachTheCloudsDNSButNotItsMetadata(t *testing.T) {
 }
 
 func TestAHealthCheckFromTheWireServerGetsAPodsAnswer(t *testing.T) {
-	if !inOwnNetwork(t) {
+	if !networktest.InOwnNetwork(t) {
 		return
 	}
 	s := newCloudSite(t)
@@ -128,7 +129,7 @@ func TestAHealthCheckFromTheWireServerGetsAPodsAnswer(t *testing.T) {
 }
 
 func TestTheRightToMetadataStaysWithItsPod(t *testing.T) {
-	if !inOwnNetwork(t) {
+	if !networktest.InOwnNetwork(t) {
 		return
 	}
 	s := newCloudSite(t)
