@@ -8,17 +8,14 @@ import (
 // checkCloudSettings refuses to give a node settings that the first release would drop on their way, be that the node's
 // own or a controller's.
 func checkCloudSettings(v membership.View, from, to *config.File) error {
-	members := v.Where((*membership.Member).Accepted)
-	for _, m := range members {
+	for _, m := range v.Where((*membership.Member).Accepted) {
 		field := cloudSetting(to, m)
 		if field == "" || cloudSetting(from, m) != "" {
 			continue
 		}
-		for _, old := range members {
-			if v.RunsFirstRelease(old.Name) && (old.Name == m.Name || old.Has(config.Controller)) {
-				return membership.Refuse(membership.Denied, "the settings of %s have %s, and %s runs a release "+
-					`that would ignore it; finish "keelson upgrade" first`, m.Name, field, old.Name)
-			}
+		if old := firstReleaseOnTheWay(v, m); old != nil {
+			return membership.Refuse(membership.Denied, "the settings of %s have %s, and %s runs a release "+
+				`that would ignore it; finish "keelson upgrade" first`, m.Name, field, old.Name)
 		}
 	}
 	return nil
